@@ -1,0 +1,29 @@
+PYTHON ?= python3
+SEED ?= 1
+ENV := .conda
+SOLVER := $(ENV)/.solver
+# Packages in ~/.local must not shadow the environment's.
+export PYTHONNOUSERSITE := 1
+
+.PHONY: demo test env
+
+demo: env
+	$(ENV)/bin/python tools/demo.py --seed $(SEED)
+
+test: env
+	$(ENV)/bin/ruff check .
+	$(ENV)/bin/ruff format --check .
+	$(ENV)/bin/mypy
+	$(ENV)/bin/pytest
+
+env: $(ENV)/.installed
+
+$(ENV)/.created: environment.yml tools/create_env.py
+	$(PYTHON) -m venv $(SOLVER)
+	$(SOLVER)/bin/pip install --quiet --disable-pip-version-check "py-rattler>=0.22,<0.31" pyyaml
+	$(SOLVER)/bin/python tools/create_env.py environment.yml $(ENV)
+	touch $@
+
+$(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml $(wildcard csrc/*/*)
+	$(ENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation --editable .
+	touch $@

@@ -1,0 +1,23 @@
+"""The `daod` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ..errors import reported
+
+_COMMANDS = {
+    "train": "train or evaluate from a config file",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    parser = argparse.ArgumentParser(prog="daod", description="Domain-adaptive object detection.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(arguments[:1]).command
+    with reported():
+        importlib.import_module(f"{__name__}.{command.replace('-', '_')}").main(arguments[1:])

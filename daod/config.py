@@ -1,0 +1,152 @@
+"""The config keys that daod adds to Detectron2's."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+
+from .errors import DaodError
+
+
+def add_daod_config(cfg: CfgNode) -> None:
+    _add_trainer_config(cfg)
+    _add_soccer_config(cfg)
+
+
+def _add_trainer_config(cfg: CfgNode) -> None:
+    # Detectron2 defaults that daod changes.
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
+    cfg.DATALOADER.ASPECT_RATIO_GROUPING = False
+    cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"  # of all gradients together, not of each tensor
+
+    # The unlabelled domain. Here and in TRAIN and TEST an entry is a registered name or a path.
+    cfg.DATASETS.TARGET = ()
+
+    # Target images per step over all ranks; 0 means as many as SOLVER.IMS_PER_BATCH source images.
+    cfg.SOLVER.TARGET_IMS_PER_BATCH = 0
+    # Split each rank's batch into this many passes. The gradient stays the same and memory falls.
+    cfg.SOLVER.ACCUMULATION_STEPS = 1
+    # Stop after this many non-finite steps in a row. Each of them is skipped.
+    cfg.SOLVER.MAX_SKIPPED_STEPS = 20
+
+    cfg.TEACHER = CfgNode()
+    # After each step: teacher = EMA * teacher + (1 - EMA) * student.
+    cfg.TEACHER.EMA = 0.9996
+    # The share of SOLVER.MAX_ITER that trains on the source alone before the teacher is copied.
+    cfg.TEACHER.BURN_IN = 0.0
+
+    # Which networks are scored on DATASETS.TEST.
+    cfg.TEST.MODELS = ("teacher", "student")
+    # Test images per pass and rank. Only images of one size share a pass.
+    cfg.TEST.IMS_PER_BATCH = 4
+
+    # The student's photometric augmentation in each domain. The teacher sees none.
+    for domain in ("SOURCE_AUG", "TARGET_AUG"):
+        aug = cfg.INPUT[domain] = CfgNode()
+        aug.JITTER_PROB = 0.0
+        aug.JITTER = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue, as in torchvision
+        aug.GREY_PROB = 0.0
+        aug.BLUR_PROB = 0.0
+        aug.BLUR_SIGMA = (0.1, 2.0)  # range, in pixels
+
+
+def _add_soccer_config(cfg: CfgNode) -> None:
+    soccer = cfg.SOCCER = CfgNode()
+    # δ: teacher detections with at least this score become pseudo labels.
+    soccer.PSEUDO_THRESHOLD = 0.8
+    # τ: the overlap at which detections of the two views form an Inter-CCR pair.
+    soccer.INTER_IOU = 0.75
+    # Detections per view that may be paired.
+    soccer.INTER_DETECTIONS = 100
+    # The Huber loss's σ follows the mean box error down to this value.
+    soccer.MIN_SIGMA = 0.6
+
+    soccer.MASK = CfgNode()
+    # "complementary", "independent" (the paper's dual stochastic masks) or "single" (one view, MIC).
+    soccer.MASK.MODE = "complementary"
+    # b, in pixels. With several sizes, each image draws one.
+    soccer.MASK.PATCH_SIZES = (32,)
+    # r: the share of patches that the first view hides.
+    soccer.MASK.RATIO = 0.5
+
+    # Eq. 15, term by term. A module whose weights are all 0 is not run.
+    soccer.LOSS_WEIGHTS = CfgNode()
+    soccer.LOSS_WEIGHTS.SUPERVISED = 1.0
+    soccer.LOSS_WEIGHTS.INTRA_CLS = 1.0
+    soccer.LOSS_WEIGHTS.INTRA_REG = 1.0
+    soccer.LOSS_WEIGHTS.INTER_CLS = 1.0
+    soccer.LOSS_WEIGHTS.INTER_REG = 1.0
+    soccer.LOSS_WEIGHTS.ADV_IMAGE = 1.0
+    soccer.LOSS_WEIGHTS.ADV_INSTANCE = 1.0
+    soccer.LOSS_WEIGHTS.ADV_CONSISTENCY = 1.0
+
+    soccer.ALIGNMENT = CfgNode()
+    # Widths of the discriminators.
+    soccer.ALIGNMENT.IMAGE_HIDDEN = 512
+    soccer.ALIGNMENT.INSTANCE_HIDDEN = 1024
+    # Factors of the reversed gradient that each discriminator sends into the detector.
+    soccer.ALIGNMENT.IMAGE_REVERSAL = 0.025
+    soccer.ALIGNMENT.INSTANCE_REVERSAL = 0.1
+    # The consistency term's gradient into the detector, unreversed, relative to those factors.
+    soccer.ALIGNMENT.CONSISTENCY_GRADIENT = 0.1
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_daod_config(cfg)
+    return cfg
+
+
+def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode | None = None) -> CfgNode:
+    """`base` or the defaults, then a YAML file with its _BASE_ files, then KEY VALUE pairs."""
+    cfg = default_config() if base is None else base.clone()
+    try:
+        cfg.merge_from_other_cfg(CfgNode(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
+    except (OSError, KeyError, ValueError, TypeError, AssertionError, yaml.YAMLError) as error:
+        raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
+    if len(overrides) % 2:
+        raise DaodError(f"overrides must be KEY VALUE pairs after all flags, got: {list(overrides)}")
+    known = dict(flatten(cfg))
+    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
+        if key not in known:
+            raise DaodError(f"unknown config key {key}")
+        try:
+            cfg.merge_from_list([key, _as_type_of(known[key], value)])
+        except (ValueError, AssertionError) as error:
+            raise DaodError(f"{key} needs a value like {known[key]!r}, not {value!r}") from error
+    return cfg
+
+
+def _as_type_of(current: Any, value: Any) -> Any:
+    """Accept what people type and YACS refuses: 0 for 0.0, one item for a tuple, a folder named 1."""
+    if isinstance(current, str):
+        return repr(str(value)) if not isinstance(CfgNode._decode_cfg_value(value), str) else value
+    value = CfgNode._decode_cfg_value(value)
+    if isinstance(current, float) and type(value) is int:
+        return float(value)
+    return (value,) if isinstance(current, tuple) and not isinstance(value, tuple | list) else value
+
+
+def lookup(cfg: CfgNode, key: str) -> Any:
+    """The value of a dotted key."""
+    return functools.reduce(operator.getitem, key.split("."), cfg)
+
+
+def flatten(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each dotted key with its value."""
+    for name, value in node.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def require_choice(cfg: CfgNode, key: str, choices: Sequence[Any]) -> None:
+    if (value := lookup(cfg, key)) not in choices:
+        raise DaodError(f"{key} is {value!r}, but daod supports only {', '.join(map(repr, choices))}")

@@ -1,0 +1,25 @@
+"""From an entry of DATASETS to a dataset."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from detectron2.data import DatasetCatalog
+
+from ..errors import DaodError
+from .dataset import Dataset
+from .readers.coco import read_coco
+from .readers.folder import read_folder
+from .readers.registered import read_registered
+
+
+def open_dataset(entry: str, labels: bool = True) -> Dataset:
+    """Read a registered name, PATH, or PATH::IMAGE_FOLDER. Without `labels` no box is loaded."""
+    if entry in DatasetCatalog:
+        return read_registered(entry, labels)
+    path, *images = (Path(part).expanduser() for part in entry.split("::", 1))
+    if not entry or not path.exists():
+        raise DaodError(f"{entry}: neither an existing path nor a registered dataset")
+    if images and not images[0].is_dir():
+        raise DaodError(f"{images[0]}: no such image folder")
+    dataset = read_folder(path) if path.is_dir() else read_coco(path, images[0] if images else None, labels)
+    return replace(dataset, name=entry)

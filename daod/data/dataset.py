@@ -1,0 +1,147 @@
+"""A dataset in memory, and the builder through which every reader makes one."""
+
+from __future__ import annotations
+
+import unicodedata
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Problem(NamedTuple):
+    file: str
+    message: str
+    fatal: bool = True  # otherwise the reader has dealt with it, as the message says
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.message}"
+
+
+def class_key(name: str) -> str:
+    """Names with one key are one class: letter case, outer spaces and Unicode form don't count."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """I images and their M boxes, in columns: a million boxes stay small and cheap to share."""
+
+    name: str
+    format: str
+    files: list[str]
+    image_ids: list[int | str]  # the dataset's own, as are the category ids
+    sizes: np.ndarray  # [I, 2]: height and width; 0 where the labels don't say
+    classes: list[str]
+    category_ids: list[int | str]
+    box_images: np.ndarray  # [M], ascending
+    box_classes: np.ndarray  # [M]: indices into `classes`
+    boxes: np.ndarray  # [M, 4]: x0, y0, x1, y1 in pixels
+    areas: np.ndarray  # [M]: for COCO's small, medium and large
+    crowd: np.ndarray  # [M] bool: regions that are neither trained on nor scored
+    problems: list[Problem] = field(default_factory=list)
+    protocol: dict[str, str] = field(default_factory=dict)  # facts that results must state
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def box_rows(self, image: int) -> slice:
+        return slice(*np.searchsorted(self.box_images, [image, image + 1]))
+
+    def box_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.box_classes[~self.crowd], minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def select_boxes(self, rows: np.ndarray) -> Dataset:
+        columns = ("box_images", "box_classes", "boxes", "areas", "crowd")
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def with_classes(self, classes: Sequence[str]) -> Dataset:
+        """Renumbered to `classes`, by name. Boxes of other classes go."""
+        index = {class_key(name): position for position, name in enumerate(classes)}
+        new_index = np.array([index.get(class_key(name), -1) for name in self.classes], dtype=np.int64)
+        own_ids: dict[int, int | str] = {}
+        # Where classes merge, the one with most boxes lends its id.
+        for old in np.argsort(np.bincount(self.box_classes, minlength=len(self.classes)), kind="stable"):
+            own_ids[int(new_index[old])] = self.category_ids[old]
+        # A class that the dataset lacks gets an id that it does not use.
+        unused = max((own for own in self.category_ids if isinstance(own, int)), default=0) + 1
+        ids = [own_ids.get(position, unused + position) for position in range(len(classes))]
+        moved = replace(
+            self, classes=list(classes), category_ids=ids, box_classes=new_index[self.box_classes]
+        )
+        return moved.select_boxes(moved.box_classes >= 0)
+
+    def clipped(self) -> Dataset:
+        """With boxes cut to their images, and those without area dropped and reported."""
+        limits = np.tile(np.where(self.sizes > 0, self.sizes, np.inf)[self.box_images, ::-1], 2)
+        boxes = np.clip(self.boxes, 0, limits)
+        sides = boxes[:, 2:] - boxes[:, :2]
+        good = (sides > 0).all(1)
+        problems = [
+            Problem(
+                self.files[image], f"dropped the box {box.tolist()}: it is empty or outside the image", False
+            )
+            for image, box in zip(self.box_images[~good], self.boxes[~good], strict=True)
+        ]
+        areas = np.where(self.areas > 0, self.areas, sides.prod(1))
+        return replace(self, boxes=boxes, areas=areas, problems=self.problems + problems).select_boxes(good)
+
+
+class DatasetBuilder:
+    def __init__(self, name: str | Path, format: str) -> None:
+        self.name, self.format = str(name), format
+        self.problems: list[Problem] = []
+        self._files: list[str] = []
+        self._image_ids: list[int | str] = []
+        self._sizes: list[tuple[int, int]] = []
+        self._classes: list[str] = []
+        self._category_ids: list[int | str] = []
+        self._class_index: dict[str, int] = {}
+        self._boxes = array("d")
+
+    def add_image(self, file: str | Path, height: int = 0, width: int = 0, image_id: Any = None) -> int:
+        self._files.append(str(file))
+        self._image_ids.append(len(self._files) if image_id is None else image_id)
+        self._sizes.append((height, width))
+        return len(self._files) - 1
+
+    def add_class(self, name: str, category_id: int | str | None = None) -> int:
+        """The class's index, which it shares with earlier spellings of its name."""
+        key = class_key(name)
+        if key not in self._class_index:
+            self._class_index[key] = len(self._classes)
+            self._classes.append(unicodedata.normalize("NFC", name).strip())
+            self._category_ids.append(len(self._classes) if category_id is None else category_id)
+        return self._class_index[key]
+
+    def add_box(
+        self, image: int, class_index: int, corners: Sequence[float], crowd: bool = False, area: float = 0
+    ) -> None:
+        x0, y0, x1, y1 = corners
+        self._boxes.extend((image, class_index, x0, y0, x1, y1, area, crowd))
+
+    def report(self, file: str | Path, message: str, fatal: bool = True) -> None:
+        self.problems.append(Problem(str(file), message, fatal))
+
+    def build(self) -> Dataset:
+        rows = np.frombuffer(self._boxes, dtype=np.float64).reshape(-1, 8)
+        rows = rows[np.argsort(rows[:, 0], kind="stable")]
+        return Dataset(
+            name=self.name,
+            format=self.format,
+            files=self._files,
+            image_ids=self._image_ids,
+            sizes=np.array(self._sizes, dtype=np.int64).reshape(-1, 2),
+            classes=self._classes,
+            category_ids=self._category_ids,
+            box_images=rows[:, 0].astype(np.int64),
+            box_classes=rows[:, 1].astype(np.int64),
+            boxes=rows[:, 2:6],
+            areas=rows[:, 6],
+            crowd=rows[:, 7] > 0,
+            problems=self.problems,
+        ).clipped()

@@ -1,0 +1,120 @@
+"""The files that a run saves: checkpoints to resume from, and the final model."""
+
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from torch import nn
+
+from ..config import flatten
+from ..errors import DaodError, some_of
+from ..modeling.rcnn import stock_names
+from .weight_files import FORMAT_VERSION, read_file
+
+logger = logging.getLogger(__name__)
+
+FINAL_MODEL = "model_final.pth"
+_KEPT_CHECKPOINTS = 2
+# Keys that may change on resume, because the remaining steps stay the same run.
+_FREE_ON_RESUME = (
+    "OUTPUT_DIR",
+    "VIS_PERIOD",
+    "CUDNN_BENCHMARK",
+    "TEST.",
+    "DATASETS.TEST",
+    "DATALOADER.NUM_WORKERS",
+    "MODEL.DEVICE",
+    "MODEL.WEIGHTS",
+    "SOLVER.ACCUMULATION_STEPS",
+    "SOLVER.AMP.",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "SOLVER.MAX_ITER",
+    "SOLVER.MAX_SKIPPED_STEPS",
+)
+
+
+def model_content(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str) -> dict[str, Any]:
+    """What every saved file holds. A checkpoint adds the rest of the training state."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": {key: tensor.cpu().contiguous() for key, tensor in detector.state_dict().items()},
+        "config": cfg.dump(),
+        "classes": list(classes),
+        "role": role,
+    }
+
+
+def save_atomically(content: dict[str, Any], path: Path) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as stream:
+            torch.save(content, stream)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        partial.unlink(missing_ok=True)
+        raise DaodError(f"cannot write {path}: {error}") from error
+
+
+def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str, path: Path) -> None:
+    """Save a plain detector with its config, and beside it a YAML file that builds it."""
+    cfg = stock_names(cfg)
+    save_atomically(model_content(cfg, detector, classes, role), path)
+    cfg.merge_from_list(["MODEL.WEIGHTS", str(path.resolve()), "DATASETS.TRAIN", (), "DATASETS.TEST", ()])
+    path.with_suffix(".yaml").write_text(_for_inference(cfg).dump())
+
+
+def _for_inference(cfg: CfgNode) -> CfgNode:
+    """Without daod's training keys, which a stock Detectron2 would refuse."""
+    stock = get_cfg()
+    model = {key: value for key, value in cfg.MODEL.items() if key in stock.MODEL}
+    inputs = {key: cfg.INPUT[key] for key in ("FORMAT", "MIN_SIZE_TEST", "MAX_SIZE_TEST")}
+    test = {"DETECTIONS_PER_IMAGE": cfg.TEST.DETECTIONS_PER_IMAGE}
+    return CfgNode({"VERSION": cfg.VERSION, "MODEL": model, "INPUT": inputs, "TEST": test})
+
+
+def checkpoints(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("checkpoint_" + "[0-9]" * 7 + ".pth"))
+
+
+def save_checkpoint(content: dict[str, Any], folder: Path, steps: int) -> None:
+    path = folder / f"checkpoint_{steps:07d}.pth"
+    save_atomically(content, path)
+    for old in [file for file in checkpoints(folder) if file <= path][:-_KEPT_CHECKPOINTS]:
+        old.unlink()
+
+
+def read_last_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The newest checkpoint that can be read."""
+    files = checkpoints(folder)
+    for file in reversed(files):
+        try:
+            content = read_file(file)
+        except DaodError as error:
+            if file == files[0]:
+                raise
+            logger.warning("%s; trying the one before it", error)
+        else:
+            logger.info("Resuming from %s", file)
+            return content
+    return None
+
+
+def require_same_run(cfg: CfgNode, classes: Sequence[str], checkpoint: dict[str, Any]) -> None:
+    saved, now = (dict(flatten(yaml.safe_load(text))) for text in (checkpoint["config"], cfg.dump()))
+    saved["classes"], now["classes"] = checkpoint["classes"], list(classes)
+    changed = [
+        f"{key} ({saved[key]} then, {value} now)"
+        for key, value in now.items()
+        if saved.get(key, value) != value and not key.startswith(_FREE_ON_RESUME)
+    ]
+    if changed:
+        raise DaodError(f"cannot resume with another config: {some_of(changed, 8)}")

@@ -1,0 +1,99 @@
+"""The hooks that every run needs."""
+
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase
+from detectron2.solver import build_lr_scheduler
+
+from ..modeling.build import detector_config
+from .checkpoint import FINAL_MODEL, save_checkpoint, save_model
+from .testing import score_detectors
+
+
+def is_due(step: int, period: int) -> bool:
+    """Whether a period ends with this step."""
+    return period > 0 and (step + 1) % period == 0
+
+
+class LearningRate(HookBase):
+    """Detectron2's schedule as a function of the step alone, so that it has no state to save."""
+
+    def __init__(self, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> None:
+        self.scheduler = build_lr_scheduler(cfg, optimizer)
+
+    def before_step(self) -> None:
+        self.scheduler.last_epoch = self.trainer.iter
+        groups = self.trainer.optimizer.param_groups
+        for group, rate in zip(groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate
+        base_rate = groups[0]["lr"] * self.trainer.cfg.SOLVER.BASE_LR / (groups[0]["initial_lr"] or 1)
+        self.trainer.storage.put_scalar("lr", base_rate, smoothing_hint=False)
+
+
+class TeacherUpdate(HookBase):
+    """The teacher starts as the student at the end of the burn-in, then follows it as an fp32 average."""
+
+    def __init__(self, keep: float) -> None:
+        self.keep = keep
+
+    def before_train(self) -> None:
+        student = self.trainer.student.network.state_dict()
+        pairs = [(tensor, student[key]) for key, tensor in self.trainer.teacher.state_dict().items()]
+        self.averaged = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
+        self.counters = [pair for pair in pairs if not pair[0].is_floating_point()]
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if trainer.stage.burn_in:
+            if not trainer.stage_at(trainer.iter + 1).burn_in:
+                trainer.copy_detector(trainer.student.network, trainer.teacher)
+        elif trainer.step_applied:
+            torch._foreach_lerp_(self.averaged[0], self.averaged[1], 1 - self.keep)
+            for own, student in self.counters:
+                own.copy_(student)
+
+
+class Checkpoints(HookBase):
+    """Saves the training state periodically and at the end, then the final model."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def after_step(self) -> None:
+        trainer = self.trainer
+        if is_due(trainer.iter, self.period) or trainer.iter + 1 == trainer.max_iter:
+            save_checkpoint(trainer.state_dict(), Path(trainer.cfg.OUTPUT_DIR), trainer.iter + 1)
+
+    def after_train(self) -> None:
+        trainer = self.trainer
+        role, detector = trainer.delivered()
+        path = Path(trainer.cfg.OUTPUT_DIR, FINAL_MODEL)
+        save_model(
+            detector_config(trainer.cfg, trainer.student), detector, trainer.domains.classes, role, path
+        )
+
+
+class Evaluation(HookBase):
+    """Scores the networks in TEST.MODELS. The scores choose nothing."""
+
+    def __init__(self, period: int) -> None:
+        self.period = period
+
+    def after_step(self) -> None:
+        if is_due(self.trainer.iter, self.period) and self.trainer.iter + 1 < self.trainer.max_iter:
+            self._evaluate(self.trainer.iter + 1)
+
+    def after_train(self) -> None:
+        self._evaluate(self.trainer.max_iter)
+
+    def _evaluate(self, steps: int) -> None:
+        trainer = self.trainer
+        roles = ["student"] if trainer.stage.burn_in else trainer.cfg.TEST.MODELS
+        detectors = {role: getattr(trainer, role) for role in roles}
+        trainer.scores = score_detectors(trainer.cfg, detectors, trainer.domains.test, f"after {steps} steps")
+        for role, scores in trainer.scores.items():
+            for test_set, score in scores.items():
+                for name, value in score.metrics.items():
+                    trainer.storage.put_scalar(f"{role}/{test_set}/{name}", value, smoothing_hint=False)

@@ -1,0 +1,90 @@
+"""Config mistakes that must fail before any data is read."""
+
+import math
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+
+from ..config import flatten, lookup, require_choice
+from ..errors import DaodError
+
+_AUGS = ("INPUT.SOURCE_AUG", "INPUT.TARGET_AUG")
+# (lowest, highest): keys, or prefixes of keys. Tuples are checked item by item.
+_RANGES: dict[tuple[float, float], tuple[str, ...]] = {
+    (0, 1): (
+        "TEACHER.",
+        "SOCCER.PSEUDO_THRESHOLD",
+        "SOCCER.INTER_IOU",
+        "SOCCER.MASK.RATIO",
+        "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
+        *(f"{aug}.{name}" for aug in _AUGS for name in ("JITTER", "GREY_PROB", "BLUR_PROB")),
+    ),
+    (0, math.inf): (
+        "SOLVER.BASE_LR",
+        "SOLVER.TARGET_IMS_PER_BATCH",
+        "DATALOADER.NUM_WORKERS",
+        "SOCCER.LOSS_WEIGHTS.",
+        "SOCCER.MIN_SIGMA",
+    ),
+    (0.01, 100): tuple(f"{aug}.BLUR_SIGMA" for aug in _AUGS),
+    (1, math.inf): (
+        "SOLVER.MAX_ITER",
+        "SOLVER.IMS_PER_BATCH",
+        "SOLVER.ACCUMULATION_STEPS",
+        "SOLVER.CHECKPOINT_PERIOD",
+        "SOLVER.MAX_SKIPPED_STEPS",
+        "TEST.IMS_PER_BATCH",
+        "TEST.DETECTIONS_PER_IMAGE",
+        "SOCCER.INTER_DETECTIONS",
+        "SOCCER.MASK.PATCH_SIZES",
+    ),
+}
+_LENGTHS = {f"{aug}.{name}": length for aug in _AUGS for name, length in (("JITTER", 4), ("BLUR_SIGMA", 2))}
+_CHOICES = {
+    "SOCCER.MASK.MODE": ["complementary", "independent", "single"],
+    "INPUT.FORMAT": ["RGB", "BGR"],
+    "INPUT.RANDOM_FLIP": ["horizontal", "vertical", "none"],
+    "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ["norm"],
+    # Detectron2 features that this trainer lacks are refused, not ignored.
+    "MODEL.MASK_ON": [False],
+    "MODEL.KEYPOINT_ON": [False],
+    "MODEL.LOAD_PROPOSALS": [False],
+    "DATALOADER.SAMPLER_TRAIN": ["TrainingSampler"],
+    "DATALOADER.ASPECT_RATIO_GROUPING": [False],
+    "SOLVER.REFERENCE_WORLD_SIZE": [0],
+    "TEST.AUG.ENABLED": [False],
+    "TEST.PRECISE_BN.ENABLED": [False],
+}
+
+
+def validate(cfg: CfgNode) -> None:
+    for key, value in flatten(cfg):
+        items = value if isinstance(value, tuple | list) else [value]
+        for (low, high), prefixes in _RANGES.items():
+            if key.startswith(prefixes) and not (items and all(_within(item, low, high) for item in items)):
+                allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
+                raise DaodError(f"{key} must be {allowed}, not {value}")
+    for key, length in _LENGTHS.items():
+        if len(lookup(cfg, key)) != length:
+            raise DaodError(f"{key} needs {length} numbers, not {lookup(cfg, key)}")
+    for key, choices in _CHOICES.items():
+        require_choice(cfg, key, choices)
+    require_choice(cfg, "MODEL.META_ARCHITECTURE", sorted(name for name, _ in META_ARCH_REGISTRY))
+    if not cfg.TEST.MODELS or not set(cfg.TEST.MODELS) <= {"teacher", "student"}:
+        raise DaodError(f"TEST.MODELS must list 'teacher', 'student' or both, not {cfg.TEST.MODELS}")
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
+
+
+def _within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, int | float) and low <= value <= high
+
+
+def validate_batch(cfg: CfgNode, ranks: int) -> None:
+    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.TARGET_IMS_PER_BATCH"):
+        if lookup(cfg, key) % (ranks * cfg.SOLVER.ACCUMULATION_STEPS):
+            raise DaodError(
+                f"{key} ({lookup(cfg, key)}) must be a multiple of the ranks ({ranks}) times "
+                f"SOLVER.ACCUMULATION_STEPS ({cfg.SOLVER.ACCUMULATION_STEPS})"
+            )

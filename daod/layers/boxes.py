@@ -1,0 +1,67 @@
+"""Box arithmetic on any leading dimensions, without host synchronisation. Boxes are x0, y0, x1, y1."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_MAX_LOG_SCALE = math.log(1000 / 16)  # Detectron2's bound on a decoded box's growth
+
+
+def area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def nonempty(boxes: Tensor, min_size: float = 0.0) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2] > min_size).all(-1)
+
+
+def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """Clip boxes [B, N, 4] to images of (height, width) `sizes` [B, 2]."""
+    return boxes.clamp(min=0).minimum(sizes.flip(1).repeat(1, 2)[:, None])
+
+
+def or_unit_box(boxes: Tensor, valid: Tensor) -> Tensor:
+    """Put (0, 0, 1, 1) in the unused slots: a zero weight would not stop their NaNs."""
+    return torch.where(valid[..., None], boxes, torch.arange(4, device=boxes.device) // 2)
+
+
+@torch.no_grad()
+def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
+    """[..., N, M] from boxes [..., N, 4] and [..., M, 4]; 0 for empty boxes."""
+    ax0, ay0, ax1, ay1 = first.movedim(-1, 0).contiguous()[..., :, None]
+    bx0, by0, bx1, by1 = second.movedim(-1, 0).contiguous()[..., None, :]
+    overlap = torch.minimum(ax1, bx1).sub_(torch.maximum(ax0, bx0)).clamp_(min=0)
+    overlap *= torch.minimum(ay1, by1).sub_(torch.maximum(ay0, by0)).clamp_(min=0)
+    union = (area(first)[..., :, None] + area(second)[..., None, :]).sub_(overlap)
+    return overlap.div_(union.clamp_(min=1e-12))
+
+
+def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    size = boxes[..., 2:] - boxes[..., :2]
+    return boxes[..., :2] + 0.5 * size, size
+
+
+def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
+    """The weighted R-CNN deltas (dx, dy, dw, dh) that turn `references` into `boxes`."""
+    centre, size = _centre_and_size(boxes)
+    reference_centre, reference_size = _centre_and_size(references)
+    deltas = torch.cat([(centre - reference_centre) / reference_size, (size / reference_size).log()], -1)
+    return torch.stack([delta * weight for delta, weight in zip(deltas.unbind(-1), weights, strict=True)], -1)
+
+
+def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
+    """The inverse of `encode`."""
+    parts = zip(deltas.float().unbind(-1), weights, strict=True)
+    deltas = torch.stack([delta / weight for delta, weight in parts], -1)
+    reference_centre, reference_size = _centre_and_size(references)
+    centre = deltas[..., :2] * reference_size + reference_centre
+    size = deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * reference_size
+    return torch.cat([centre - 0.5 * size, centre + 0.5 * size], -1)
+
+
+def take(values: Tensor, indices: Tensor) -> Tensor:
+    """Each image's slots `indices` [B, K] of `values` [B, N, ...], as [B, K, ...]."""
+    trailing = values.shape[2:]
+    return values.gather(1, indices.view(*indices.shape, *[1] * len(trailing)).expand(-1, -1, *trailing))

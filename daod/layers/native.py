@@ -1,0 +1,31 @@
+"""Calls into the kernels that setup.py builds from csrc."""
+
+import ctypes
+import functools
+import importlib.util
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@functools.cache
+def _library(device_type: str) -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec(f"daod._{device_type}_kernels")
+    return ctypes.CDLL(spec.origin) if spec else None
+
+
+@torch.compiler.assume_constant_result
+def has_kernels(device_type: str) -> bool:
+    return _library(device_type) is not None
+
+
+def _to_c(value: Tensor | float | None) -> Any:
+    if value is None or isinstance(value, Tensor):
+        return ctypes.c_void_p(None if value is None else value.data_ptr())
+    return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int64(value)
+
+
+def call_cpu(name: str, *arguments: Tensor | float | None) -> None:
+    """Tensors go as pointers, ints as int64 and floats as doubles; the thread count comes last."""
+    getattr(_library("cpu"), name)(*map(_to_c, arguments), _to_c(torch.get_num_threads()))

@@ -1,0 +1,30 @@
+"""Counter-based random numbers with one key per image.
+
+A draw depends on the image's key and the draw's purpose alone, not on the rest of the batch or on
+earlier draws. So accumulation, more ranks or a resume leave it unchanged, with no state to save.
+"""
+
+import math
+import zlib
+
+import torch
+from torch import Tensor
+
+
+def _mix(bits: Tensor) -> Tensor:
+    """MurmurHash3's 32-bit finaliser. The masks make int32's arithmetic shifts logical."""
+    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * (0x85EBCA6B - 2**32)
+    bits = (bits ^ ((bits >> 13) & 0x7FFFF)) * (0xC2B2AE35 - 2**32)
+    return bits ^ ((bits >> 16) & 0xFFFF)
+
+
+def fold_in(keys: Tensor, purpose: str) -> Tensor:
+    """Keys [B] int32 whose draws are independent of those of `keys` and of other purposes."""
+    return _mix(keys ^ (zlib.crc32(purpose.encode()) >> 1))
+
+
+def keyed_uniform(keys: Tensor, purpose: str, *shape: int) -> Tensor:
+    """[B, *shape] float32 draws from U[0, 1)."""
+    counters = _mix(torch.arange(math.prod(shape), dtype=torch.int32, device=keys.device))
+    bits = _mix(counters + fold_in(keys, purpose)[:, None])
+    return ((bits & 0xFFFFFF) * 2.0**-24).view(len(keys), *shape)

@@ -1,0 +1,8 @@
+"""Detectors and adaptation methods. Importing this package registers them with Detectron2."""
+
+from .build import build_method, build_teacher
+from .method import Method, Stage, StepInputs
+from .rcnn import PaddedRCNN
+from .soccer import SOCCER
+
+__all__ = ["SOCCER", "Method", "PaddedRCNN", "Stage", "StepInputs", "build_method", "build_teacher"]

@@ -1,0 +1,93 @@
+"""Faster R-CNN as a trainable detector and as a teacher."""
+
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from torch import Tensor
+
+from ...config import lookup, require_choice
+from ...errors import DaodError
+from ...structures import Batch, Labels
+from ..method import Method, StepInputs, in_format, normalise
+from .roi_heads import BoxOutputs, PaddedROIHeads
+from .rpn import AnchorLosses, PaddedRPN
+from .sampling import Samples
+
+# Config key, Detectron2's component, and ours with the same parameters.
+_COUNTERPARTS = [
+    ("MODEL.META_ARCHITECTURE", "GeneralizedRCNN", "PaddedRCNN"),
+    ("MODEL.PROPOSAL_GENERATOR.NAME", "RPN", "PaddedRPN"),
+    ("MODEL.ROI_HEADS.NAME", "StandardROIHeads", "PaddedROIHeads"),
+]
+_SUPPORTED = {
+    "MODEL.RPN.BBOX_REG_LOSS_TYPE": ["smooth_l1"],
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": ["smooth_l1"],
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ["ROIAlign", "ROIAlignV2"],
+    "MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES": [False],
+}
+
+
+def _renamed(cfg: CfgNode, renames: list[tuple[str, str, str]]) -> CfgNode:
+    cfg = cfg.clone()
+    for key, old, new in renames:
+        if lookup(cfg, key) == old:
+            cfg.merge_from_list([key, new])
+    return cfg
+
+
+def stock_names(cfg: CfgNode) -> CfgNode:
+    """The same detector, built from Detectron2's own classes."""
+    return _renamed(cfg, [(key, ours, stock) for key, stock, ours in _COUNTERPARTS])
+
+
+@META_ARCH_REGISTRY.register()
+class PaddedRCNN(Method, GeneralizedRCNN):
+    """`GeneralizedRCNN` trained on padded batches. Its weights and its inference are the stock model's."""
+
+    detector_architecture = "PaddedRCNN"
+    proposal_generator: PaddedRPN
+    roi_heads: PaddedROIHeads
+    inference = GeneralizedRCNN.inference
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        for key, choices in _SUPPORTED.items():
+            require_choice(cfg, key, choices)
+        parts = super().from_config(_renamed(cfg, _COUNTERPARTS))
+        for part, needed in (("proposal_generator", PaddedRPN), ("roi_heads", PaddedROIHeads)):
+            if not isinstance(parts[part], needed):
+                name = type(parts[part]).__name__
+                raise DaodError(f"{cls.__name__} cannot train {name}: derive it from {needed.__name__}")
+        return parts
+
+    @property
+    def size_divisibility(self) -> int:
+        return max(self.backbone.size_divisibility, 1)
+
+    def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
+        return normalise(in_format(images, self.input_format), sizes, self.pixel_mean, self.pixel_std)
+
+    def detect(self, batch: Batch, min_score: float = 0.0) -> Labels:
+        """Padded detections in the weak view, in the batch's own pixels."""
+        features = self.backbone(self.pixels(batch.images, batch.sizes))
+        proposals = self.proposal_generator.propose(self.proposal_generator.predict(features), batch.sizes)
+        outputs = self.roi_heads.predict(features, proposals.boxes)
+        return self.roi_heads.detect(outputs, proposals, batch.sizes, min_score)
+
+    def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
+        source, rpn = inputs.source, self.proposal_generator
+        features = self.backbone(self.pixels(source.student_view, source.sizes))
+        anchors = rpn.predict(features)
+        rois = self.roi_heads.sample_rois(rpn.propose(anchors, source.sizes), source.labels, source.keys)
+        anchor_losses = rpn.anchor_losses(anchors, source.labels, source.sizes, source.keys)
+        return self.supervised_losses(anchor_losses, self.roi_heads.predict(features, rois.boxes), rois)
+
+    def supervised_losses(
+        self, anchor_losses: AnchorLosses, outputs: BoxOutputs, rois: Samples
+    ) -> dict[str, Tensor]:
+        return {
+            **self.roi_heads.supervised_losses(outputs, rois),
+            "loss_rpn_cls": anchor_losses.objectness.sum(1).mean(),
+            "loss_rpn_loc": anchor_losses.box.sum(1).mean(),
+        }
