@@ -1,5 +1,7 @@
 """Domain-adaptive object detection. Importing the package registers its parts with Detectron2."""
 
+import warnings
+
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
@@ -12,3 +14,5 @@ __all__ = ["DaodError", "add_daod_config", "load_config", "modeling"]
 # With its telemetry on, iopath 0.1.9 prints a traceback when it first opens a file.
 PathManager.set_logging(False)
 g_pathmgr.set_logging(False)
+# Detectron2 0.6's anchor generator sets this off, and users can do nothing about it.
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")

@@ -1,0 +1,9 @@
+# Table 4, row B: MIC: one masked view, class losses only.
+_BASE_: ../../base/soccer.yaml
+SOCCER:
+  MASK:
+    MODE: single
+  LOSS_WEIGHTS:
+    INTRA_REG: 0.0
+    INTER_CLS: 0.0
+    INTER_REG: 0.0

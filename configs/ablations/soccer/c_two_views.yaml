@@ -1,0 +1,7 @@
+# Table 4, row C: complementary views, class losses only.
+_BASE_: ../../base/soccer.yaml
+SOCCER:
+  LOSS_WEIGHTS:
+    INTRA_REG: 0.0
+    INTER_CLS: 0.0
+    INTER_REG: 0.0

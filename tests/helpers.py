@@ -1,0 +1,115 @@
+"""Tiny datasets, configs and batches."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from daod import load_config
+from daod.structures import Batch, Labels
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+CATEGORIES = {1: "red", 3: "green", 90: "blue"}
+
+# An untrained teacher's scores are near 1/4, so this threshold gives pseudo labels from step 0.
+TINY = {
+    "INPUT.MIN_SIZE_TRAIN": (48,),
+    "INPUT.MIN_SIZE_TEST": 48,
+    "MODEL.DEVICE": "cpu",
+    "MODEL.ROI_HEADS.NUM_CLASSES": 3,
+    "SOLVER.AMP.ENABLED": False,
+    "SOLVER.IMS_PER_BATCH": 2,
+    "SOLVER.MAX_ITER": 4,
+    "SOLVER.WARMUP_ITERS": 0,
+    "SOLVER.BASE_LR": 0.002,
+    "TEACHER.BURN_IN": 0.0,
+    "SOCCER.PSEUDO_THRESHOLD": 0.1,
+    "SOCCER.INTER_IOU": 0.3,
+    "TEST.DETECTIONS_PER_IMAGE": 6,
+    "VIS_PERIOD": 0,
+}
+
+
+def needs_shared(folder):
+    return pytest.mark.skipif(not (SHARED / folder).exists(), reason=f"../shared/{folder} is absent")
+
+
+def as_list(overrides):
+    return [item for pair in overrides.items() for item in pair]
+
+
+def tiny_config(overrides=None):
+    return load_config(ROOT / "configs/demo.yaml", as_list(TINY | (overrides or {})))
+
+
+def write_coco(folder, count=6, seed=0, categories=CATEGORIES, sizes=((48, 64),)):
+    """Rectangles in the colour that their class names. Returns the COCO file beside `folder`."""
+    rng = np.random.default_rng(seed)
+    folder.mkdir(parents=True)
+    images, annotations = [], []
+    for number in range(count):
+        height, width = sizes[number % len(sizes)]
+        image = Image.fromarray(rng.integers(90, 130, (height, width, 3), dtype=np.uint8))
+        for half in range(2):
+            category = list(categories)[(2 * number + half) % len(categories)]
+            w, h = rng.integers(12, min(height, width) // 2, 2).tolist()
+            x = half * (width // 2) + int(rng.integers(width // 2 - w))
+            y = int(rng.integers(height - h))
+            ImageDraw.Draw(image).rectangle((x, y, x + w - 1, y + h - 1), categories[category].lower())
+            ids = {"id": len(annotations) + 1, "image_id": 10 + number, "category_id": category}
+            annotations.append({**ids, "bbox": [x, y, w, h], "area": w * h, "iscrowd": 0})
+        image.save(folder / f"{number}.png")
+        images.append({"id": 10 + number, "file_name": f"{number}.png", "height": height, "width": width})
+    names = [{"id": key, "name": name} for key, name in categories.items()]
+    path = folder.with_suffix(".json")
+    path.write_text(
+        json.dumps({"info": {}, "images": images, "annotations": annotations, "categories": names})
+    )
+    return path
+
+
+def edit_json(path, change):
+    content = json.loads(path.read_text())
+    change(content)
+    path.write_text(json.dumps(content))
+
+
+def random_boxes(*shape, extent=30.0):
+    corners = torch.rand(*shape, 2) * extent
+    return torch.cat([corners, corners + 6 + torch.rand(*shape, 2) * 12], -1)
+
+
+def random_batch(counts, seed=0, size=(48, 64)):
+    """One noise image for each entry of `counts`, with that many boxes."""
+    torch.manual_seed(seed)
+    labels = Labels.pad([random_boxes(n) for n in counts], [torch.randint(3, (n,)) for n in counts])
+    return Batch(
+        torch.randint(256, (len(counts), 3, *size), dtype=torch.uint8),
+        torch.tensor([size] * len(counts)),
+        torch.randint(2**31, (len(counts),), dtype=torch.int32),
+        labels,
+        mean_boxes=torch.full((len(counts),), max(sum(counts), 1) / len(counts)),
+    )
+
+
+def gradient(model, loss):
+    """One flat vector, with zeros for unused parameters."""
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    parts = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def snapshot(module):
+    return {key: tensor.clone() for key, tensor in module.state_dict().items()}
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def logged(output_dir):
+    return [json.loads(line) for line in Path(output_dir, "metrics.json").read_text().splitlines()]

@@ -1,0 +1,95 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SHARED, TINY, as_list, needs_shared
+
+from daod import load_config
+from daod.cli import main
+from daod.engine.validation import validate
+
+
+def arguments(overrides, config="demo.yaml"):
+    return ["--config-file", str(ROOT / "configs" / config), *map(str, as_list(overrides))]
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.stem)
+def test_shipped_configs_are_valid(path):
+    cfg = load_config(path)
+    validate(cfg)
+    assert cfg.SEED >= 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"SOCCER.TAU": 1}, "unknown config key SOCCER.TAU"),
+        ({"SOLVER.MAX_ITER": "many"}, "SOLVER.MAX_ITER needs a value like"),
+        ({"SOCCER.PSEUDO_THRESHOLD": 80}, "between 0 and 1"),
+        ({"SOCCER.MASK.MODE": "both"}, "'complementary'"),
+        ({"SOLVER.ACCUMULATION_STEPS": 3}, "must be a multiple"),
+        ({"MODEL.META_ARCHITECTURE": "Soccer"}, "'SOCCER'"),
+        ({"MODEL.BACKBONE.NAME": "vgg"}, "vgg"),
+        ({"MODEL.MASK_ON": True}, "MODEL.MASK_ON"),
+        ({"MODEL.WEIGHTS": "runs/model.pth"}, "no such file"),
+        ({"DATASETS.TARGET": ()}, "DATASETS.TARGET is empty"),
+        ({"DATASETS.TARGET": ROOT / "csrc"}, "no images found"),
+        ({"DATASETS.TEST": "nowhere.json"}, "neither an existing path nor a registered dataset"),
+    ],
+)
+def test_mistakes_end_in_one_line(datasets, tmp_path, capsys, overrides, message):
+    with pytest.raises(SystemExit) as stop:
+        main(["train", *arguments(TINY | datasets | {"OUTPUT_DIR": tmp_path} | overrides)])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert stop.value.code == 1 and message in line
+
+
+def test_config_files_cannot_run_code(tmp_path, capsys):
+    (tmp_path / "bad.yaml").write_text(f"SEED: !!python/object/apply:os.mkdir ['{tmp_path}/ran']")
+    with pytest.raises(SystemExit):
+        main(["train", "--config-file", str(tmp_path / "bad.yaml")])
+    assert "bad.yaml" in capsys.readouterr().err and not (tmp_path / "ran").exists()
+
+
+def test_train_net_trains_resumes_and_evaluates(datasets, tmp_path, capsys):
+    common = arguments(TINY | datasets | {"OUTPUT_DIR": tmp_path})
+    result = subprocess.run(
+        [sys.executable, ROOT / "tools/train_net.py", *common], capture_output=True, text=True, check=True
+    )
+    assert "Traceback" not in result.stdout + result.stderr
+    table = re.search(r"\| +AP \|.*\n.*\n.*\n", result.stdout)[0]
+    main(["train", "--resume", *common])
+    main(
+        [
+            "train",
+            "--eval-only",
+            "--config-file",
+            str(tmp_path / "config.yaml"),
+            "MODEL.WEIGHTS",
+            str(tmp_path / "model_final.pth"),
+        ]
+    )
+    printed = capsys.readouterr().out
+    assert printed.count(table) == printed.count("Teacher on") == 2
+
+
+def test_the_demo_runs(tmp_path):
+    command = [sys.executable, ROOT / "tools/demo.py", "--output", tmp_path, "SOLVER.MAX_ITER", "3"]
+    printed = subprocess.check_output(command, text=True)
+    assert re.search(r"source-only +[\d.]+\n +adapted +[\d.]+", printed)
+    assert Path(printed.split()[-1]).stat().st_size > 10_000
+
+
+@needs_shared("bdd-mini")
+@pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "configs/quick").iterdir()))
+def test_quick_configs_step_on_real_photographs(config, tmp_path):
+    data = {
+        "DATASETS.TRAIN": SHARED / "bdd-mini/day_train.json",
+        "DATASETS.TARGET": SHARED / "bdd-mini/night_train",
+    }
+    settings = {"MODEL.WEIGHTS": "", "MODEL.RESNETS.NORM": "GN", "SOLVER.MAX_ITER": 4, "OUTPUT_DIR": tmp_path}
+    main(["train", *arguments(data | settings, f"quick/{config}")])
+    assert "Classes: person, car" in (tmp_path / "log.txt").read_text()
+    assert (tmp_path / "model_final.pth").exists()
