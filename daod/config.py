@@ -16,6 +16,8 @@ from .errors import DaodError
 def add_daod_config(cfg: CfgNode) -> None:
     _add_trainer_config(cfg)
     _add_soccer_config(cfg)
+    _add_detr_config(cfg)
+    _add_mrt_config(cfg)
 
 
 def _add_trainer_config(cfg: CfgNode) -> None:
@@ -32,6 +34,10 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.SOLVER.TARGET_IMS_PER_BATCH = 0
     # Split each rank's batch into this many passes. The gradient stays the same and memory falls.
     cfg.SOLVER.ACCUMULATION_STEPS = 1
+    # "SGD" or "AdamW", whose first beta is SOLVER.MOMENTUM.
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # (module name, factor) pairs: parameters inside a module of that name learn at that share of the rate.
+    cfg.SOLVER.LR_FACTORS = ()
     # Stop after this many non-finite steps in a row. Each of them is skipped.
     cfg.SOLVER.MAX_SKIPPED_STEPS = 20
 
@@ -45,6 +51,10 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEST.MODELS = ("teacher", "student")
     # Test images per pass and rank. Only images of one size share a pass.
     cfg.TEST.IMS_PER_BATCH = 4
+
+    # With INPUT.CROP.ENABLED: the share of images that is cropped, and short sides to resize to before.
+    cfg.INPUT.CROP.PROB = 1.0
+    cfg.INPUT.CROP.MIN_SIZES = ()
 
     # The student's photometric augmentation in each domain. The teacher sees none.
     for domain in ("SOURCE_AUG", "TARGET_AUG"):
@@ -95,6 +105,82 @@ def _add_soccer_config(cfg: CfgNode) -> None:
     soccer.ALIGNMENT.INSTANCE_REVERSAL = 0.1
     # The consistency term's gradient into the detector, unreversed, relative to those factors.
     soccer.ALIGNMENT.CONSISTENCY_GRADIENT = 0.1
+
+
+def _add_detr_config(cfg: CfgNode) -> None:
+    detr = cfg.MODEL.DETR = CfgNode()
+    # Set from the data when training.
+    detr.NUM_CLASSES = 80
+    # The backbone's maps, finest first. Levels beyond them are made by strided convolutions.
+    detr.IN_FEATURES = ("res3", "res4", "res5")
+    detr.NUM_LEVELS = 4
+    # The transformer.
+    detr.WIDTH = 256
+    detr.FEEDFORWARD = 1024
+    detr.NUM_HEADS = 8
+    detr.NUM_POINTS = 4
+    detr.ENCODER_LAYERS = 6
+    detr.DECODER_LAYERS = 6
+    detr.NUM_QUERIES = 300
+    detr.DROPOUT = 0.1
+    # Weights in both the matching cost and the loss, which is the mean over the decoder's layers.
+    detr.CLASS_WEIGHT = 2.0
+    detr.L1_WEIGHT = 5.0
+    detr.GIOU_WEIGHT = 2.0
+
+
+def _add_mrt_config(cfg: CfgNode) -> None:
+    mrt = cfg.MRT = CfgNode()
+    # Pseudo labels that overlap a better one by more than this are dropped, whatever their class.
+    mrt.PSEUDO_NMS_IOU = 0.7
+
+    # One value for each stage: source-only, MAE, teaching.
+    mrt.STAGES = CfgNode()
+    # An epoch, here and below, is SOLVER.MAX_ITER divided by this sum. A stage of 0 is skipped.
+    mrt.STAGES.EPOCHS = (50, 40, 80)
+    # Shares of SOLVER.BASE_LR.
+    mrt.STAGES.LR_FACTORS = (1.0, 1.0, 1.0)
+    # The epoch of each stage after which its rate is multiplied by SOLVER.GAMMA; 0 means never.
+    mrt.STAGES.LR_DROPS = (40, 30, 0)
+
+    mrt.MAE = CfgNode()
+    # λ_mask, and the share of cells hidden on each level.
+    mrt.MAE.WEIGHT = 1.0
+    mrt.MAE.RATIO = 0.8
+    # Whose features are rebuilt: "target", "source" or "both".
+    mrt.MAE.DATA = "target"
+    # λ_mask while teaching: "hard" (0 after TEACHING_EPOCHS), "linear" (0 at the end) or "none".
+    mrt.MAE.DECAY = "hard"
+    mrt.MAE.TEACHING_EPOCHS = 10
+    # The MAE decoder's depth, and the height and width of its query table, stretched over each image.
+    mrt.MAE.LAYERS = 2
+    mrt.MAE.QUERY_GRID = (21, 42)
+
+    # Each class's δ starts at START. If DYNAMIC, each teaching epoch ends with
+    # δ = MOMENTUM * δ + (1 - MOMENTUM) * SCALE * sqrt(mean score on the source), kept in [MIN, MAX].
+    mrt.THRESHOLD = CfgNode()
+    mrt.THRESHOLD.DYNAMIC = True
+    mrt.THRESHOLD.START = 0.3
+    mrt.THRESHOLD.MOMENTUM = 0.9
+    mrt.THRESHOLD.SCALE = 0.5
+    mrt.THRESHOLD.MIN = 0.25
+    mrt.THRESHOLD.MAX = 0.45
+
+    mrt.RETRAIN = CfgNode()
+    # Teaching epochs between resets of the student; 0 means none.
+    mrt.RETRAIN.PERIOD = 40
+    # Among "backbone", "encoder", "decoder" and "heads" (with the queries and their reference points).
+    mrt.RETRAIN.PARTS = ("backbone", "encoder", "heads")
+    # The weights after the "mae" stage, after the "source" stage, or the run's "initial" ones.
+    mrt.RETRAIN.WEIGHTS = "mae"
+
+    mrt.LOSS_WEIGHTS = CfgNode()
+    mrt.LOSS_WEIGHTS.SUPERVISED = 1.0
+    mrt.LOSS_WEIGHTS.PSEUDO_CLASS = 1.0
+    mrt.LOSS_WEIGHTS.PSEUDO_BOX = 0.0
+    mrt.LOSS_WEIGHTS.ADV_BACKBONE = 0.3
+    mrt.LOSS_WEIGHTS.ADV_ENCODER = 1.0
+    mrt.LOSS_WEIGHTS.ADV_DECODER = 1.0
 
 
 def default_config() -> CfgNode:

@@ -21,7 +21,7 @@ class Rows:
         changed: dict[str, Any] = {}
         for field in fields(self):
             value = getattr(self, field.name)
-            if value is not None:
+            if isinstance(value, Rows | Tensor):
                 changed[field.name] = value.map(function) if isinstance(value, Rows) else function(value)
         return replace(self, **changed)
 
@@ -111,6 +111,11 @@ def inside(sizes: Tensor, height: int, width: int) -> Tensor:
     rows = torch.arange(height, device=sizes.device) < sizes[:, :1]
     columns = torch.arange(width, device=sizes.device) < sizes[:, 1:]
     return rows[:, None, :, None] & columns[:, None, None, :]
+
+
+def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
+    """[B]: each image's mean of `values` [B, S] over its valid slots, or 0 if it has none."""
+    return (values * valid).sum(1) / valid.sum(1).clamp(min=1)
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from detectron2.engine.hooks import CallbackHook
 from PIL import Image, ImageDraw
 
 from daod import load_config
+from daod.engine.run import build_trainer
 from daod.structures import Batch, Labels
 
 ROOT = Path(__file__).parent.parent
@@ -113,3 +115,42 @@ def assert_identical(first, second):
 
 def logged(output_dir):
     return [json.loads(line) for line in Path(output_dir, "metrics.json").read_text().splitlines()]
+
+
+TINY_DETR = {
+    "MODEL.WEIGHTS": "",
+    "MODEL.RESNETS.NORM": "GN",
+    "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3"],
+    "MODEL.DETR.IN_FEATURES": ("res2", "res3"),
+    "MODEL.DETR.NUM_CLASSES": 3,
+    "MODEL.DETR.NUM_LEVELS": 3,
+    "MODEL.DETR.WIDTH": 64,
+    "MODEL.DETR.FEEDFORWARD": 32,
+    "MODEL.DETR.ENCODER_LAYERS": 1,
+    "MODEL.DETR.DECODER_LAYERS": 2,
+    "MODEL.DETR.NUM_QUERIES": 12,
+    "SOLVER.BASE_LR": 0.0004,
+    "SOLVER.MAX_ITER": 8,  # one step per epoch
+    "MRT.STAGES.EPOCHS": (2, 2, 4),
+    "MRT.MAE.TEACHING_EPOCHS": 1,
+    "MRT.RETRAIN.PERIOD": 2,
+    "MRT.THRESHOLD.START": 0.005,
+    "MRT.THRESHOLD.MIN": 0.0,
+    "TEST.MODELS": ("teacher",),
+}
+
+
+def tiny_mrt(overrides=None):
+    return load_config(ROOT / "configs/quick/mrt.yaml", as_list(TINY | TINY_DETR | (overrides or {})))
+
+
+def finished(cfg, resume=False, **callbacks):
+    """The trainer after its run, with callbacks such as `after_step`."""
+    trainer = build_trainer(cfg, resume)
+    trainer.register_hooks([CallbackHook(**callbacks)])
+    trainer.train()
+    return trainer
+
+
+def gradients(trainer):
+    return {name: p.grad for name, p in trainer.student.named_parameters() if p.grad is not None}

@@ -10,7 +10,6 @@ from PIL import ImageColor
 
 from daod import DaodError
 from daod.data import PairedBatches, load_domains, open_dataset
-from daod.data.loader import training_geometry
 
 
 def domains(train, target=(), test=()):
@@ -93,7 +92,7 @@ def test_test_images_in_the_source_are_refused_and_in_the_target_stated(tmp_path
 def loader(tmp_path, overrides):
     cfg = tiny_config(overrides)
     loaded = domains([tmp_path / "source.json"], [tmp_path / "source"])
-    return PairedBatches(cfg, loaded.source, loaded.target, training_geometry(cfg), 32)
+    return PairedBatches(cfg, loaded.source, loaded.target, 32)
 
 
 @pytest.mark.parametrize("crop", [False, True])

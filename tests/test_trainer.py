@@ -4,24 +4,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from detectron2.engine.hooks import CallbackHook
-from helpers import assert_identical, logged, snapshot, write_coco
+from helpers import (
+    assert_identical,
+    edit_json,
+    finished,
+    gradients,
+    logged,
+    snapshot,
+    tiny_config,
+    tiny_mrt,
+    write_coco,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from daod import DaodError
 from daod.engine import train
 from daod.engine.run import build_trainer
 
-
-def finished(cfg, resume=False, **callbacks):
-    trainer = build_trainer(cfg, resume)
-    trainer.register_hooks([CallbackHook(**callbacks)])
-    trainer.train()
-    return trainer
-
-
-def gradients(trainer):
-    return {name: p.grad for name, p in trainer.student.named_parameters() if p.grad is not None}
+both_methods = pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
 
 
 def test_the_teacher_is_copied_after_burn_in_then_averaged(run_config):
@@ -59,10 +59,16 @@ def test_a_run_that_ends_in_burn_in_delivers_the_student(run_config):
     assert_identical(saved["model"], {key: trainer.student.state_dict()[key] for key in saved["model"]})
 
 
-def test_accumulation_gives_the_same_gradient_and_one_teacher_update(run_config):
-    common = {"SOLVER.IMS_PER_BATCH": 4, "SOLVER.MAX_ITER": 1, "INPUT.MIN_SIZE_TRAIN": (40, 48)}
-    whole, split = (finished(run_config(common | {"SOLVER.ACCUMULATION_STEPS": n})) for n in (1, 4))
-    assert whole.storage.latest()["loss_inter_reg"][0] > 0
+@both_methods
+def test_accumulation_gives_the_same_gradient_and_one_teacher_update(run_config, base, tmp_path):
+    source = write_coco(tmp_path / "source", sizes=((48, 64), (48, 52)))
+    edit_json(source, lambda content: content.update(annotations=content["annotations"][:7]))
+    common = {"SOLVER.IMS_PER_BATCH": 4, "SOLVER.MAX_ITER": 1, "DATASETS.TRAIN": (str(source),)}
+    common |= {"MRT.STAGES.EPOCHS": (0, 0, 1), "SOLVER.OPTIMIZER": "SGD"}
+    whole, split = (
+        finished(run_config(common | {"SOLVER.ACCUMULATION_STEPS": n}, base=base)) for n in (1, 4)
+    )
+    assert all(value > 0 for name, (value, _) in whole.storage.latest().items() if name.startswith("loss"))
     torch.testing.assert_close(gradients(whole), gradients(split), atol=1e-5, rtol=1e-3)
     for role in ("student", "teacher"):
         torch.testing.assert_close(
@@ -89,10 +95,12 @@ def test_the_learning_rate_warms_up_and_drops(run_config):
     assert {round(group["lr"], 6) for group in trainer.optimizer.param_groups} == {0.001, 0.002}
 
 
-def test_mixed_precision_keeps_fp32_weights_and_close_losses(run_config, monkeypatch):
+@both_methods
+def test_mixed_precision_keeps_fp32_weights_and_close_losses(run_config, base, monkeypatch):
     monkeypatch.setattr("daod.engine.trainer.autocast_dtype", lambda device: torch.bfloat16)
     exact, mixed = (
-        finished(run_config({"SOLVER.AMP.ENABLED": on, "SOLVER.MAX_ITER": 1})) for on in (False, True)
+        finished(run_config({"SOLVER.AMP.ENABLED": on, "SOLVER.MAX_ITER": 1}, base=base))
+        for on in (False, True)
     )
     losses = [run.storage.latest()["total_loss"][0] for run in (exact, mixed)]
     assert losses[0] != losses[1] and losses[0] == pytest.approx(losses[1], rel=0.1)
@@ -146,18 +154,19 @@ def kill_before(step):
     return kill
 
 
-@pytest.mark.parametrize("stop", [2, 3, 4])
-def test_resume_is_exact(run_config, stop):
-    settings = {
-        "SOLVER.MAX_ITER": 6,
-        "TEACHER.BURN_IN": 0.5,
-        "SOLVER.CHECKPOINT_PERIOD": 1,
-        "SOCCER.MIN_SIGMA": 0.01,
-    }
-    unbroken = finished(run_config(settings)).state_dict()
+@pytest.mark.parametrize(
+    ("base", "stop"), [*((tiny_config, n) for n in (3, 4, 5)), *((tiny_mrt, n) for n in (1, 3, 4, 5, 6, 7))]
+)
+def test_resume_is_exact(run_config, base, stop):
+    settings = {"SOLVER.MAX_ITER": 8, "SOLVER.CHECKPOINT_PERIOD": stop, "DATASETS.TEST": ()}
+    if base is tiny_config:
+        settings |= {"TEACHER.BURN_IN": 0.5, "SOCCER.MIN_SIGMA": 0.01}
+    else:  # two steps per epoch, so that a checkpoint can hold partial sums
+        settings |= {"MRT.STAGES.EPOCHS": (1, 1, 2), "MRT.RETRAIN.PERIOD": 1, "MODEL.DETR.DROPOUT": 0.1}
+    unbroken = finished(run_config(settings, base=base)).state_dict()
     with pytest.raises(Killed):
-        finished(run_config(settings, "broken"), before_step=kill_before(stop))
-    resumed = finished(run_config(settings, "broken"), resume=True)
+        finished(run_config(settings, "broken", base), before_step=kill_before(stop))
+    resumed = finished(run_config(settings, "broken", base), resume=True)
     assert resumed.start_iter == stop
     for part in ("model", "student"):
         assert_identical(unbroken[part], resumed.state_dict()[part])
@@ -172,6 +181,15 @@ def test_resume_keeps_a_drawn_seed_and_survives_a_truncated_checkpoint(run_confi
     second = finished(cfg, resume=True)
     assert (older.name, second.start_iter) == ("checkpoint_0000003.pth", 3)
     assert_identical(first.teacher.state_dict(), second.teacher.state_dict())
+
+
+def test_a_finished_run_can_be_made_longer_without_going_back_a_stage(run_config):
+    train(run_config({"TEACHER.BURN_IN": 0.75}, "run"))
+    longer = finished(run_config({"TEACHER.BURN_IN": 0.75, "SOLVER.MAX_ITER": 8}, "run"), resume=True)
+    assert [(stage.name, steps) for stage, steps in longer.schedule] == [
+        ("burn-in", range(3)),
+        ("adaptation", range(3, 8)),
+    ]
 
 
 def test_an_earlier_run_is_protected(run_config):

@@ -33,9 +33,15 @@ def _read(dataset: Dataset, image: int) -> np.ndarray:
     return read_image(dataset.files[image], tuple(dataset.sizes[image].tolist()))
 
 
-def training_geometry(cfg: CfgNode) -> T.Augmentation:
-    crop = [T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE)] if cfg.INPUT.CROP.ENABLED else []
-    return T.AugmentationList(crop + build_augmentation(cfg, is_train=True))
+def _training_geometry(cfg: CfgNode) -> T.Augmentation:
+    """An optional crop, then Detectron2's resizing and flip."""
+    crop, steps = cfg.INPUT.CROP, build_augmentation(cfg, is_train=True)
+    if crop.ENABLED:
+        resize = [T.ResizeShortestEdge(crop.MIN_SIZES, sample_style="choice")] if crop.MIN_SIZES else []
+        steps.insert(
+            0, T.RandomApply(T.AugmentationList([*resize, T.RandomCrop(crop.TYPE, crop.SIZE)]), crop.PROB)
+        )
+    return T.AugmentationList(steps)
 
 
 @functools.lru_cache(maxsize=4)
@@ -123,7 +129,6 @@ class PairedBatches(_Prefetched):
         cfg: CfgNode,
         source: Sequence[Dataset],
         target: Sequence[Dataset],
-        geometry: T.Augmentation,
         size_divisibility: int,
     ) -> None:
         """With an empty `target`, each step's list holds the source batch alone."""
@@ -132,7 +137,7 @@ class PairedBatches(_Prefetched):
         if target:
             batch = solver.TARGET_IMS_PER_BATCH or solver.IMS_PER_BATCH
             self.streams.append(_Stream(target, batch, (cfg.SEED, 1), skip_empty=False))
-        self.geometry, self.size_divisibility = geometry, size_divisibility
+        self.geometry, self.size_divisibility = _training_geometry(cfg), size_divisibility
         self.rank, self.ranks = comm.get_rank(), comm.get_world_size()
 
     def load(self, index: int) -> list[Batch]:

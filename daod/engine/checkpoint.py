@@ -9,9 +9,10 @@ from typing import Any
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
+from detectron2.modeling import META_ARCH_REGISTRY
 from torch import nn
 
-from ..config import flatten
+from ..config import default_config, flatten
 from ..errors import DaodError, some_of
 from ..modeling.rcnn import stock_names
 from .weight_files import FORMAT_VERSION, read_file
@@ -67,14 +68,15 @@ def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: 
     """Save a plain detector with its config, and beside it a YAML file that builds it."""
     cfg = stock_names(cfg)
     save_atomically(model_content(cfg, detector, classes, role), path)
-    cfg.merge_from_list(["MODEL.WEIGHTS", str(path.resolve()), "DATASETS.TRAIN", (), "DATASETS.TEST", ()])
+    cfg.merge_from_list(["MODEL.WEIGHTS", str(path.resolve())])
     path.with_suffix(".yaml").write_text(_for_inference(cfg).dump())
 
 
 def _for_inference(cfg: CfgNode) -> CfgNode:
     """Without daod's training keys, which a stock Detectron2 would refuse."""
-    stock = get_cfg()
-    model = {key: value for key, value in cfg.MODEL.items() if key in stock.MODEL}
+    stock = META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE).__module__.startswith("detectron2.")
+    unused = set(default_config().MODEL) - set(get_cfg().MODEL) if stock else set()
+    model = {key: value for key, value in cfg.MODEL.items() if key not in unused}
     inputs = {key: cfg.INPUT[key] for key in ("FORMAT", "MIN_SIZE_TEST", "MAX_SIZE_TEST")}
     test = {"DETECTIONS_PER_IMAGE": cfg.TEST.DETECTIONS_PER_IMAGE}
     return CfgNode({"VERSION": cfg.VERSION, "MODEL": model, "INPUT": inputs, "TEST": test})

@@ -17,17 +17,19 @@ def is_due(step: int, period: int) -> bool:
     return period > 0 and (step + 1) % period == 0
 
 
-class LearningRate(HookBase):
-    """Detectron2's schedule as a function of the step alone, so that it has no state to save."""
+class OptimizerSchedule(HookBase):
+    """Detectron2's learning rate times the stage's factor: a function of the step, with no state to save."""
 
     def __init__(self, cfg: CfgNode, optimizer: torch.optim.Optimizer) -> None:
         self.scheduler = build_lr_scheduler(cfg, optimizer)
 
     def before_step(self) -> None:
-        self.scheduler.last_epoch = self.trainer.iter
-        groups = self.trainer.optimizer.param_groups
+        stage, optimizer = self.trainer.stage, self.trainer.optimizer
+        if stage.resets_optimizer and self.trainer.iter == stage.start:
+            optimizer.state.clear()
+        self.scheduler.last_epoch, groups = self.trainer.iter, optimizer.param_groups
         for group, rate in zip(groups, self.scheduler.get_lr(), strict=True):
-            group["lr"] = rate
+            group["lr"] = rate * stage.lr_factor
         base_rate = groups[0]["lr"] * self.trainer.cfg.SOLVER.BASE_LR / (groups[0]["initial_lr"] or 1)
         self.trainer.storage.put_scalar("lr", base_rate, smoothing_hint=False)
 

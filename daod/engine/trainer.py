@@ -12,14 +12,12 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase, TrainerBase, default_writers
 from detectron2.engine.hooks import IterationTimer, PeriodicWriter
-from detectron2.solver import get_default_optimizer_params
 from detectron2.utils import comm
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data import Domains, PairedBatches, Photometric
-from ..data.loader import training_geometry
 from ..distributed import sum_over_ranks
 from ..errors import DaodError
 from ..evaluation import Score
@@ -27,6 +25,7 @@ from ..modeling import Stage, StepInputs, build_method, build_teacher
 from ..structures import Batch
 from . import hooks, monitoring
 from .checkpoint import model_content
+from .optimizer import build_optimizer
 from .precision import autocast_dtype
 from .weight_files import Weights
 from .weights import load_weights
@@ -54,18 +53,10 @@ class Trainer(TrainerBase):
             load_weights(self.teacher, weights, domains.classes)
             self.copy_detector(self.teacher, self.student.network)
 
-        stages = self.student.stages(self.max_iter, round(cfg.TEACHER.BURN_IN * self.max_iter))
-        ends = [stage.start for stage in stages[1:]] + [self.max_iter]
-        self.schedule = [(stage, range(stage.start, end)) for stage, end in zip(stages, ends, strict=True)]
-        if not domains.target and any(stage.loads_target and steps for stage, steps in self.schedule):
-            raise DaodError(
-                f"DATASETS.TARGET is empty: {cfg.MODEL.META_ARCHITECTURE} needs unlabelled images"
-            )
-
+        self._plan(self.max_iter)
         self.optimizer = self.build_optimizer()
         self.half_dtype = autocast_dtype(self.device) if cfg.SOLVER.AMP.ENABLED else None
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
-        self.augmentations = [Photometric.from_config(cfg.INPUT[key]) for key in ("SOURCE_AUG", "TARGET_AUG")]
         self.model: nn.Module = self.student
         if comm.get_world_size() > 1:  # a stage may leave a branch unused
             self.model = DistributedDataParallel(
@@ -84,23 +75,25 @@ class Trainer(TrainerBase):
             destination.state_dict() | {key: state[key] for key in self.teacher.state_dict()}
         )
 
+    def _plan(self, steps: int) -> None:
+        """Lay the stages out over `steps`. If a resumed run is longer, its last stage goes on."""
+        self.planned_steps = steps
+        stages = self.student.plan(steps, round(self.cfg.TEACHER.BURN_IN * steps))
+        stages = [stage for stage in stages if stage.start < min(steps, self.max_iter)]
+        ends = [stage.start for stage in stages[1:]] + [self.max_iter]
+        self.schedule = [(stage, range(stage.start, end)) for stage, end in zip(stages, ends, strict=True)]
+        if not self.domains.target and any(stage.loads_target and span for stage, span in self.schedule):
+            architecture = self.cfg.MODEL.META_ARCHITECTURE
+            raise DaodError(f"DATASETS.TARGET is empty: {architecture} needs unlabelled images")
+
     def build_optimizer(self) -> torch.optim.Optimizer:
-        solver = self.cfg.SOLVER
-        groups = get_default_optimizer_params(
-            self.student,
-            base_lr=solver.BASE_LR,
-            weight_decay=solver.WEIGHT_DECAY,
-            weight_decay_norm=solver.WEIGHT_DECAY_NORM,
-            bias_lr_factor=solver.BIAS_LR_FACTOR,
-            weight_decay_bias=solver.WEIGHT_DECAY_BIAS,
-        )
-        return torch.optim.SGD(groups, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV, foreach=True)
+        return build_optimizer(self.cfg, self.student)
 
     def build_hooks(self) -> list[HookBase | None]:
         cfg, main = self.cfg, comm.is_main_process()
         return [
             IterationTimer(),
-            hooks.LearningRate(cfg, self.optimizer),
+            hooks.OptimizerSchedule(cfg, self.optimizer),
             hooks.TeacherUpdate(cfg.TEACHER.EMA),
             *self.student.hooks(),
             monitoring.PseudoLabelCounts(),
@@ -137,10 +130,14 @@ class Trainer(TrainerBase):
         for stage, steps in self.schedule:
             if steps := range(max(steps.start, self.start_iter), steps.stop):
                 logger.info("Stage '%s': steps %d to %d", stage.name, steps.start, steps.stop - 1)
+                cfg = self.cfg.clone()
+                cfg.merge_from_list([item for pair in stage.input_overrides for item in pair])
+                self._augmentations = [
+                    Photometric.from_config(cfg.INPUT[key]) for key in ("SOURCE_AUG", "TARGET_AUG")
+                ]
                 target = self.domains.target if stage.loads_target else []
-                geometry, divisibility = training_geometry(self.cfg), self.student.size_divisibility
-                batches = PairedBatches(self.cfg, self.domains.source, target, geometry, divisibility)
-                yield from batches.iterate(steps, self.cfg)
+                batches = PairedBatches(cfg, self.domains.source, target, self.student.size_divisibility)
+                yield from batches.iterate(steps, cfg)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.half_dtype, enabled=self.half_dtype is not None)
@@ -165,7 +162,7 @@ class Trainer(TrainerBase):
     def _prepare(self, batches: list[Batch]) -> list[StepInputs]:
         """Split into passes, augment, and let the teacher label the target."""
         stage, passes = self.stage, self.cfg.SOLVER.ACCUMULATION_STEPS
-        pairs = zip(batches, self.augmentations, strict=False)
+        pairs = zip(batches, self._augmentations, strict=False)
         sides = [[augment(chunk) for chunk in batch.chunks(passes)] for batch, augment in pairs]
         if stage.pseudo_labels:
             with self._autocast():
@@ -220,6 +217,7 @@ class Trainer(TrainerBase):
         return {
             **model_content(self.cfg, detector, self.domains.classes, role),
             **super().state_dict(),  # the last finished step and the hooks
+            "planned_steps": self.planned_steps,
             "student": self.student.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "scaler": self.scaler.state_dict(),
@@ -232,6 +230,7 @@ class Trainer(TrainerBase):
             raise DaodError(
                 f"SOLVER.MAX_ITER is {self.max_iter}, but the run has made {self.start_iter} steps"
             )
+        self._plan(state["planned_steps"])
         self.teacher.load_state_dict(state["model"])
         self.student.load_state_dict(state["student"])
         self.optimizer.load_state_dict(state["optimizer"])

@@ -8,6 +8,7 @@ from detectron2.modeling import META_ARCH_REGISTRY
 
 from ..config import flatten, lookup, require_choice
 from ..errors import DaodError
+from ..modeling.mrt.hooks import PARTS
 
 _AUGS = ("INPUT.SOURCE_AUG", "INPUT.TARGET_AUG")
 # (lowest, highest): keys, or prefixes of keys. Tuples are checked item by item.
@@ -17,6 +18,11 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "SOCCER.PSEUDO_THRESHOLD",
         "SOCCER.INTER_IOU",
         "SOCCER.MASK.RATIO",
+        "MRT.THRESHOLD.",
+        "MRT.PSEUDO_NMS_IOU",
+        "MRT.MAE.RATIO",
+        "MODEL.DETR.DROPOUT",
+        "INPUT.CROP.PROB",
         "MODEL.ROI_HEADS.SCORE_THRESH_TEST",
         *(f"{aug}.{name}" for aug in _AUGS for name in ("JITTER", "GREY_PROB", "BLUR_PROB")),
     ),
@@ -26,6 +32,11 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "DATALOADER.NUM_WORKERS",
         "SOCCER.LOSS_WEIGHTS.",
         "SOCCER.MIN_SIGMA",
+        "MRT.LOSS_WEIGHTS.",
+        "MRT.STAGES.",
+        "MRT.MAE.WEIGHT",
+        "MRT.MAE.TEACHING_EPOCHS",
+        "MRT.RETRAIN.PERIOD",
     ),
     (0.01, 100): tuple(f"{aug}.BLUR_SIGMA" for aug in _AUGS),
     (1, math.inf): (
@@ -38,11 +49,23 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "TEST.DETECTIONS_PER_IMAGE",
         "SOCCER.INTER_DETECTIONS",
         "SOCCER.MASK.PATCH_SIZES",
+        "MRT.MAE.LAYERS",
+        "MRT.MAE.QUERY_GRID",
+        *(f"MODEL.DETR.{name}" for name in ("NUM_", "WIDTH", "FEEDFORWARD", "ENCODER_", "DECODER_")),
     ),
 }
-_LENGTHS = {f"{aug}.{name}": length for aug in _AUGS for name, length in (("JITTER", 4), ("BLUR_SIGMA", 2))}
-_CHOICES = {
+_LENGTHS = {
+    **{f"{aug}.{name}": length for aug in _AUGS for name, length in (("JITTER", 4), ("BLUR_SIGMA", 2))},
+    **{f"MRT.STAGES.{name}": 3 for name in ("EPOCHS", "LR_FACTORS", "LR_DROPS")},
+    "MRT.MAE.QUERY_GRID": 2,
+}
+_SUBSETS = {"TEST.MODELS": ["teacher", "student"], "MRT.RETRAIN.PARTS": list(PARTS)}
+_CHOICES: dict[str, list[object]] = {
     "SOCCER.MASK.MODE": ["complementary", "independent", "single"],
+    "MRT.MAE.DATA": ["target", "source", "both"],
+    "MRT.MAE.DECAY": ["hard", "linear", "none"],
+    "MRT.RETRAIN.WEIGHTS": ["mae", "source", "initial"],
+    "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
     "INPUT.FORMAT": ["RGB", "BGR"],
     "INPUT.RANDOM_FLIP": ["horizontal", "vertical", "none"],
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ["norm"],
@@ -71,8 +94,9 @@ def validate(cfg: CfgNode) -> None:
     for key, choices in _CHOICES.items():
         require_choice(cfg, key, choices)
     require_choice(cfg, "MODEL.META_ARCHITECTURE", sorted(name for name, _ in META_ARCH_REGISTRY))
-    if not cfg.TEST.MODELS or not set(cfg.TEST.MODELS) <= {"teacher", "student"}:
-        raise DaodError(f"TEST.MODELS must list 'teacher', 'student' or both, not {cfg.TEST.MODELS}")
+    for key, names in _SUBSETS.items():
+        if not lookup(cfg, key) or any(name not in names for name in lookup(cfg, key)):
+            raise DaodError(f"{key} must list some of {names}, not {lookup(cfg, key)}")
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
 

@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -73,13 +74,13 @@ def own_weights(name: str, content: dict[str, Any]) -> Weights:
 
 def from_torchvision(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """A torchvision or timm ResNet under Detectron2's names, without its classifier."""
-    renamed = {}
-    for key, tensor in tensors.items():
-        for pattern, replacement in _TORCHVISION_RENAMES:
-            key = re.sub(pattern, replacement, key)  # type: ignore[call-overload]
-        if not key.startswith("fc."):
-            renamed[key] = tensor
-    return renamed
+    return {renamed(key, _TORCHVISION_RENAMES): value for key, value in tensors.items() if key[:3] != "fc."}
+
+
+def renamed(key: str, rules: Sequence[tuple[str, Any]]) -> str:
+    for pattern, replacement in rules:
+        key = re.sub(pattern, replacement, key)
+    return key
 
 
 def _from_caffe2(name: str, blobs: dict[str, Tensor]) -> Weights:
@@ -140,6 +141,8 @@ def read_file(path: Path) -> dict[str, Any]:
                 content = _ArrayUnpickler(stream, encoding="latin1").load()
         else:
             content = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise DaodError(f"{path}: cannot be read ({error.strerror})") from error
     except Exception as error:  # damaged files fail in many ways
         raise DaodError(f"{path}: damaged, or holds more than tensors ({type(error).__name__})") from error
     if not isinstance(content, dict):

@@ -38,6 +38,16 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
     return overlap.div_(union.clamp_(min=1e-12))
 
 
+def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
+    """GIoU of boxes whose leading dimensions broadcast."""
+    (low, high), (other_low, other_high) = first.chunk(2, -1), second.chunk(2, -1)
+    common = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0)
+    hull = high.maximum(other_high) - low.minimum(other_low)
+    overlap = common[..., 0] * common[..., 1]
+    union = area(first) + area(second) - overlap
+    return overlap / union + union / (hull[..., 0] * hull[..., 1]) - 1
+
+
 def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     size = boxes[..., 2:] - boxes[..., :2]
     return boxes[..., :2] + 0.5 * size, size

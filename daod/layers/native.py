@@ -29,3 +29,14 @@ def _to_c(value: Tensor | float | None) -> Any:
 def call_cpu(name: str, *arguments: Tensor | float | None) -> None:
     """Tensors go as pointers, ints as int64 and floats as doubles; the thread count comes last."""
     getattr(_library("cpu"), name)(*map(_to_c, arguments), _to_c(torch.get_num_threads()))
+
+
+def call_cuda(name: str, device: torch.device, *arguments: Tensor | float | None) -> None:
+    """As `call_cpu`, on PyTorch's current stream; the device's index and the stream come last."""
+    function = getattr(_library("cuda"), name)
+    function.restype = ctypes.c_char_p
+    with torch.cuda.device(device):
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        error = function(*map(_to_c, arguments), _to_c(device.index or 0), stream)
+    if error:
+        raise RuntimeError(f"daod's CUDA kernel {name} failed: {error.decode()}")

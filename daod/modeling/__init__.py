@@ -1,8 +1,20 @@
 """Detectors and adaptation methods. Importing this package registers them with Detectron2."""
 
 from .build import build_method, build_teacher
+from .detr import DeformableDETR
 from .method import Method, Stage, StepInputs
+from .mrt import MRT
 from .rcnn import PaddedRCNN
 from .soccer import SOCCER
 
-__all__ = ["SOCCER", "Method", "PaddedRCNN", "Stage", "StepInputs", "build_method", "build_teacher"]
+__all__ = [
+    "MRT",
+    "SOCCER",
+    "DeformableDETR",
+    "Method",
+    "PaddedRCNN",
+    "Stage",
+    "StepInputs",
+    "build_method",
+    "build_teacher",
+]

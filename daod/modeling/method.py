@@ -20,6 +20,9 @@ class Stage:
     loads_target: bool = False
     pseudo_labels: bool = False
     burn_in: bool = False  # the teacher does not exist yet: it starts from the student afterwards
+    lr_factor: float = 1.0  # on top of the solver's schedule
+    resets_optimizer: bool = False
+    input_overrides: tuple[tuple[str, Any], ...] = ()  # INPUT keys with other values in this stage
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,8 @@ class Method(nn.Module):
         """What the teacher finds in the weak view. Needed if a stage asks for pseudo labels."""
         raise NotImplementedError
 
-    def stages(self, max_iter: int, burn_in: int) -> list[Stage]:
-        """The run's stages in order, given the steps in SOLVER.MAX_ITER and TEACHER.BURN_IN."""
+    def plan(self, steps: int, burn_in: int) -> list[Stage]:
+        """The run's stages in order, given its length and that of TEACHER.BURN_IN in steps."""
         return [Stage("burn-in", 0, burn_in=True), Stage("source-only", burn_in)]
 
     def hooks(self) -> list[HookBase]:
@@ -107,7 +110,8 @@ def in_format(images: Tensor, input_format: str) -> Tensor:
     return images.flip(-3) if input_format == "BGR" else images
 
 
-def normalise(images: Tensor, sizes: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """A network's input from uint8 images: float, channels-last and zero on the padding."""
-    pixels = (images - mean) / std * inside(sizes, *images.shape[2:])
+def normalise(detector: Any, images: Tensor, sizes: Tensor) -> Tensor:
+    """A detector's input from RGB images: float, channels-last and zero on the padding."""
+    pixels = (in_format(images, detector.input_format) - detector.pixel_mean) / detector.pixel_std
+    pixels *= inside(sizes, *images.shape[2:])
     return pixels.contiguous(memory_format=torch.channels_last)

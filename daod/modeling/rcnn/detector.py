@@ -9,7 +9,7 @@ from torch import Tensor
 from ...config import lookup, require_choice
 from ...errors import DaodError
 from ...structures import Batch, Labels
-from ..method import Method, StepInputs, in_format, normalise
+from ..method import Method, StepInputs, normalise
 from .roi_heads import BoxOutputs, PaddedROIHeads
 from .rpn import AnchorLosses, PaddedRPN
 from .sampling import Samples
@@ -66,7 +66,7 @@ class PaddedRCNN(Method, GeneralizedRCNN):
         return max(self.backbone.size_divisibility, 1)
 
     def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
-        return normalise(in_format(images, self.input_format), sizes, self.pixel_mean, self.pixel_std)
+        return normalise(self, images, sizes)
 
     def detect(self, batch: Batch, min_score: float = 0.0) -> Labels:
         """Padded detections in the weak view, in the batch's own pixels."""

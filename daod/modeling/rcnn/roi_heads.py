@@ -10,9 +10,9 @@ from torch.nn import functional as F
 
 from ...layers import boxes as box_ops
 from ...layers import fold_in, padded_nms, pyramid_roi_align
-from ...structures import Labels, Rows
+from ...structures import Labels, Rows, masked_mean
 from .rpn import Proposals
-from .sampling import Samples, masked_mean, sample
+from .sampling import Samples, sample
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,3 @@ def sample(
     label_boxes = torch.where(positive[..., None], box_ops.take(labels.boxes, label_index), boxes)
     label_classes = labels.classes.gather(1, label_index)
     return Samples(indices, valid, positive, boxes, label_boxes, label_classes, num_positive)
-
-
-def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """[B]: each image's mean of `values` [B, S] over its valid slots, or 0 if it has none."""
-    return (values * valid).sum(1) / valid.sum(1).clamp(min=1)

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import keyed_uniform, scale_gradient
+from ...structures import masked_mean
 from ..rcnn import PaddedROIHeads
-from ..rcnn.sampling import Samples, masked_mean
+from ..rcnn.sampling import Samples
 
 
 def _initialise(module: nn.Module, std: float) -> None:

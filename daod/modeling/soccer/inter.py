@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from ...layers import boxes as box_ops
-from ...structures import Labels, Rows
+from ...structures import Labels, Rows, masked_mean
 from ..rcnn import PaddedROIHeads
 from ..rcnn.rpn import Proposals
-from ..rcnn.sampling import masked_mean
 from .huber import MovingHuber
 
 

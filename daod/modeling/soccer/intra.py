@@ -2,10 +2,11 @@
 
 from torch import Tensor
 
+from ...structures import masked_mean
 from ..rcnn import PaddedROIHeads
 from ..rcnn.roi_heads import BoxOutputs
 from ..rcnn.rpn import AnchorLosses
-from ..rcnn.sampling import Samples, masked_mean
+from ..rcnn.sampling import Samples
 from .huber import MovingHuber
 
 

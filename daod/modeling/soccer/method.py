@@ -91,7 +91,7 @@ class SOCCER(PaddedRCNN):
     def _uses(self, part: str) -> bool:
         return any(name.startswith(f"loss_{part}_") for name in self.loss_weights)
 
-    def stages(self, max_iter: int, burn_in: int) -> list[Stage]:
+    def plan(self, steps: int, burn_in: int) -> list[Stage]:
         masks = self.num_views > 0
         adaptation = Stage("adaptation", burn_in, masks or self._uses("adv"), pseudo_labels=masks)
         return [Stage("burn-in", 0, burn_in=True), adaptation]

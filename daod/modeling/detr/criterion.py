@@ -1,0 +1,85 @@
+"""Hungarian matching and the detection loss, for all decoder layers and images at once."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_convert, sigmoid_focal_loss
+
+from ...layers import boxes as box_ops
+from ...layers.assignment import assign
+from ...structures import Labels
+
+_ALPHA, _GAMMA = 0.25, 2
+
+
+@dataclass(frozen=True)
+class Predictions:
+    logits: Tensor  # [layers, B, Q, K]
+    boxes: Tensor  # [layers, B, Q, 4]: cx, cy, w, h as shares of the unpadded image
+
+
+@dataclass(frozen=True)
+class SetLosses:
+    """Unweighted sums per image, [B], averaged over the layers."""
+
+    focal: Tensor
+    l1: Tensor
+    giou: Tensor
+    queries: Tensor  # [B, N]: the last layer's query for each label, or -1
+
+
+def corners(boxes: Tensor) -> Tensor:
+    return box_convert(boxes, "cxcywh", "xyxy")
+
+
+@dataclass(frozen=True)
+class SetCriterion:
+    """The weights serve both the matching cost and the loss."""
+
+    class_weight: float
+    l1_weight: float
+    giou_weight: float
+
+    def __call__(self, predictions: Predictions, labels: Labels, sizes: Tensor) -> SetLosses:
+        valid = labels.valid & box_ops.nonempty(labels.boxes)
+        wanted = box_ops.or_unit_box(labels.boxes, valid) / sizes.flip(1).repeat(1, 2)[:, None]
+        wanted = box_convert(wanted, "xyxy", "cxcywh")
+        queries = assign(self.costs(predictions, wanted, labels.classes), valid)
+        matched, index = queries >= 0, queries.clamp(min=0)
+
+        logits = predictions.logits.flatten(2)
+        slots = index * predictions.logits.shape[-1] + labels.classes
+        positives = torch.zeros_like(logits).scatter_add_(2, slots, matched.float())
+        found = predictions.boxes.gather(2, index[..., None].expand(-1, -1, -1, 4))
+        terms = (
+            sigmoid_focal_loss(logits, positives, _ALPHA, _GAMMA),
+            (found - wanted).abs().sum(-1) * matched,
+            (1 - box_ops.generalised_iou(corners(found), corners(wanted))) * matched,
+        )
+        focal, l1, giou = (term.sum(-1).mean(0) for term in terms)
+        return SetLosses(focal, l1, giou, queries[-1])
+
+    @torch.no_grad()
+    def costs(self, predictions: Predictions, boxes: Tensor, classes: Tensor) -> Tensor:
+        """[layers, B, N, Q] for labels with `boxes` [B, N, 4] and `classes` [B, N]."""
+        logits = predictions.logits
+        p = logits.sigmoid()
+        as_negative = (1 - _ALPHA) * p**_GAMMA * F.softplus(logits)
+        by_class = (_ALPHA * (1 - p) ** _GAMMA * F.softplus(-logits) - as_negative).transpose(2, 3)
+        found, wanted = predictions.boxes[:, :, None], boxes[:, :, None]
+        return (
+            self.class_weight * by_class.take_along_dim(classes[None, :, :, None], 2)
+            + self.l1_weight * (found - wanted).abs().sum(-1)
+            - self.giou_weight * box_ops.generalised_iou(corners(found), corners(wanted))
+        )
+
+    def weighted(self, losses: SetLosses, rows: slice, mean_boxes: Tensor | None) -> dict[str, Tensor]:
+        """The named losses of some of the images, per label box of the whole step."""
+        assert mean_boxes is not None
+        return {
+            "class": self.class_weight * (losses.focal[rows] / mean_boxes).mean(),
+            "l1": self.l1_weight * (losses.l1[rows] / mean_boxes).mean(),
+            "giou": self.giou_weight * (losses.giou[rows] / mean_boxes).mean(),
+        }

@@ -1,0 +1,166 @@
+"""The detector."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
+from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.utils.logger import log_first_n
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...errors import DaodError
+from ...layers import boxes as box_ops
+from ...layers.deform_attn import implementation
+from ..method import Method, StepInputs, in_format, normalise
+from .criterion import Predictions, SetCriterion, corners
+from .pyramid import Pyramid
+from .transformer import Decoder, Encoder, Fp32Linear, LayerSizes, initialise, set_dropout
+
+_GROUPS = 32
+
+
+def _projection(channels: int, width: int, kernel: int, stride: int) -> nn.Sequential:
+    convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2)
+    nn.init.xavier_uniform_(convolution.weight)
+    nn.init.zeros_(convolution.get_parameter("bias"))
+    return nn.Sequential(convolution, nn.GroupNorm(_GROUPS, width))
+
+
+@META_ARCH_REGISTRY.register()
+class DeformableDETR(Method):
+    detector_architecture = "DeformableDETR"
+    pixel_mean: Tensor
+    pixel_std: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        backbone: Backbone,
+        in_features: Sequence[str],
+        sizes: LayerSizes,
+        encoder_layers: int,
+        decoder_layers: int,
+        num_queries: int,
+        num_classes: int,
+        dropout: float,
+        criterion: SetCriterion,
+        max_detections: int,
+        pixel_mean: Sequence[float],
+        pixel_std: Sequence[float],
+        input_format: str,
+    ) -> None:
+        """Levels beyond `in_features` are made by strided convolutions on the last of them."""
+        super().__init__()
+        self.backbone, self.in_features, self.criterion = backbone, list(in_features), criterion
+        self.dropout, self.max_detections, self.input_format = dropout, max_detections, input_format
+        self.size_divisibility = max(backbone.size_divisibility, 1)
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), persistent=False)
+
+        width, channels = sizes.width, [backbone.output_shape()[name].channels for name in in_features]
+        self.input_proj = nn.ModuleList(_projection(count, width, 1, 1) for count in channels)
+        for extra in range(sizes.levels - len(channels)):
+            self.input_proj.append(_projection(width if extra else channels[-1], width, 3, 2))
+        self.encoder, self.decoder = Encoder(sizes, encoder_layers), Decoder(sizes, decoder_layers)
+        self.query_embed = nn.Embedding(num_queries, 2 * width)  # position, then content
+        self.reference_points = Fp32Linear(width, 2)
+        self.class_embed = Fp32Linear(width, num_classes)
+        box_output = Fp32Linear(width, 4)
+        hidden = [layer for _ in range(2) for layer in (nn.Linear(width, width), nn.ReLU())]
+        self.bbox_embed = nn.Sequential(*hidden, box_output)
+
+        for part in (self.encoder, self.decoder, self.reference_points):
+            initialise(part)
+        set_dropout(self, dropout)
+        nn.init.zeros_(self.reference_points.bias)
+        nn.init.constant_(self.class_embed.bias, -math.log(99))  # every score starts near 0.01
+        nn.init.zeros_(box_output.weight)
+        box_output.bias.data = torch.tensor([0.0, 0.0, -2.0, -2.0])
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        detr, backbone = cfg.MODEL.DETR, build_backbone(cfg)
+        if not detr.IN_FEATURES or not set(detr.IN_FEATURES) <= set(backbone.output_shape()):
+            raise DaodError(
+                f"MODEL.DETR.IN_FEATURES must be among the backbone's {[*backbone.output_shape()]}"
+            )
+        if len(detr.IN_FEATURES) > detr.NUM_LEVELS:
+            raise DaodError("MODEL.DETR.NUM_LEVELS is less than the number of MODEL.DETR.IN_FEATURES")
+        if detr.WIDTH % math.lcm(_GROUPS, detr.NUM_HEADS):
+            raise DaodError(f"MODEL.DETR.WIDTH must be a multiple of {_GROUPS} and of MODEL.DETR.NUM_HEADS")
+        kernel = implementation(torch.device(cfg.MODEL.DEVICE).type)
+        log_first_n(logging.INFO, f"Deformable attention runs on {kernel}", name=__name__, key="message")
+        return {
+            "backbone": backbone,
+            "in_features": detr.IN_FEATURES,
+            "sizes": LayerSizes(
+                detr.WIDTH, detr.FEEDFORWARD, detr.NUM_HEADS, detr.NUM_LEVELS, detr.NUM_POINTS
+            ),
+            "encoder_layers": detr.ENCODER_LAYERS,
+            "decoder_layers": detr.DECODER_LAYERS,
+            "num_queries": detr.NUM_QUERIES,
+            "num_classes": detr.NUM_CLASSES,
+            "dropout": detr.DROPOUT,
+            "criterion": SetCriterion(detr.CLASS_WEIGHT, detr.L1_WEIGHT, detr.GIOU_WEIGHT),
+            "max_detections": cfg.TEST.DETECTIONS_PER_IMAGE,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+            "input_format": cfg.INPUT.FORMAT,
+        }
+
+    def embed(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Pyramid]:
+        """The backbone's last map and the encoder's input, for padded RGB images."""
+        features = self.backbone(normalise(self, images, sizes))
+        raw = [features[name] for name in self.in_features]
+        maps: list[Tensor] = []
+        for level, projection in enumerate(self.input_proj):
+            maps.append(projection(maps[-1] if level > len(raw) else raw[min(level, len(raw) - 1)]))
+        return raw[-1], Pyramid.flatten(maps, sizes, images.shape[2:])
+
+    def decode(self, memory: Pyramid) -> tuple[Tensor, Predictions]:
+        """The last layer's queries [B, Q, C], and every layer's predictions."""
+        positions, content = self.query_embed.weight[None].chunk(2, -1)
+        reference_logits = self.reference_points(positions)
+        states = self.decoder(content, positions, reference_logits.sigmoid(), memory)
+        boxes = (self.bbox_embed(states) + F.pad(reference_logits, (0, 2))).sigmoid()
+        return states[-1], Predictions(self.class_embed(states), boxes)
+
+    def predict(self, images: Tensor, sizes: Tensor) -> Predictions:
+        return self.decode(self.encoder(self.embed(images, sizes)[1]))[1]
+
+    def detect(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+        """The last layer's scores [B, Q, K], and its boxes [B, Q, 4] as corners in pixels, unclipped."""
+        predictions = self.predict(images, sizes)
+        boxes = corners(predictions.boxes[-1]) * sizes.flip(1).repeat(1, 2)[:, None]
+        return predictions.logits[-1].sigmoid(), boxes
+
+    def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
+        source = inputs.source
+        losses = self.criterion(self.predict(source.student_view, source.sizes), source.labels, source.sizes)
+        named = self.criterion.weighted(losses, slice(None), source.mean_boxes)
+        return {f"loss_{name}": loss for name, loss in named.items()}
+
+    def inference(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        """The best pairs of query and class. There is no NMS and no threshold."""
+        device = self.pixel_mean.device
+        images = ImageList.from_tensors(
+            [x["image"].to(device) for x in batched_inputs], self.size_divisibility
+        )
+        sizes = torch.tensor(images.image_sizes, device=device)
+        scores, boxes = self.detect(in_format(images.tensor, self.input_format), sizes)
+        best = scores.flatten(1).topk(min(self.max_detections, scores[0].numel()))
+        boxes, classes = box_ops.take(boxes, best.indices // scores.shape[2]), best.indices % scores.shape[2]
+        results = []
+        for row, (example, size) in enumerate(zip(batched_inputs, images.image_sizes, strict=True)):
+            found = Instances(
+                size, pred_boxes=Boxes(boxes[row]), scores=best.values[row], pred_classes=classes[row]
+            )
+            original = example.get("height", size[0]), example.get("width", size[1])
+            results.append({"instances": detector_postprocess(found, *original)})
+        return results

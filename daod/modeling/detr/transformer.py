@@ -1,0 +1,147 @@
+"""The deformable transformer."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...layers import ms_deform_attn
+from .pyramid import Pyramid, sine_code
+
+
+@dataclass(frozen=True)
+class LayerSizes:
+    width: int
+    feedforward: int
+    heads: int
+    levels: int
+    points: int
+
+
+class DeformableAttention(nn.Module):
+    def __init__(self, sizes: LayerSizes) -> None:
+        super().__init__()
+        self.samples = (sizes.heads, sizes.levels, sizes.points)
+        self.sampling_offsets = nn.Linear(sizes.width, 2 * math.prod(self.samples))
+        self.attention_weights = nn.Linear(sizes.width, math.prod(self.samples))
+        self.value_proj = nn.Linear(sizes.width, sizes.width)
+        self.output_proj = nn.Linear(sizes.width, sizes.width)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Each head starts by looking along its own direction, one cell further with each point."""
+        for parameter in self.parameters():
+            parameter.zero_()
+        nn.init.xavier_uniform_(self.value_proj.weight)
+        nn.init.xavier_uniform_(self.output_proj.weight)
+        heads, _, points = self.samples
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        directions = F.normalize(torch.stack([angles.cos(), angles.sin()], -1), math.inf, dim=-1)
+        offsets = directions[:, None, None] * torch.arange(1, points + 1)[:, None]
+        self.sampling_offsets.bias.view(*self.samples, 2).copy_(offsets)
+
+    def forward(self, queries: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
+        """Queries [B, Q, C] look around their `references` [B or 1, Q, 2] in the unpadded image."""
+        heads = self.samples[0]
+        value = (self.value_proj(memory.tokens) * memory.visible[..., None]).unflatten(-1, (heads, -1))
+        logits = self.attention_weights(queries).unflatten(-1, (heads, -1))
+        weights = logits.softmax(-1, dtype=torch.float32).unflatten(-1, self.samples[1:])
+        # Half precision would move a location by whole cells, so the sum is made in fp32.
+        offsets = self.sampling_offsets(queries).unflatten(-1, (*self.samples, 2))
+        centres = references[:, :, None, None, None] * memory.valid_ratios[:, None, None, :, None]
+        locations = torch.addcmul(centres, offsets, memory.cell_sizes[:, None, None, :, None])
+        return self.output_proj(ms_deform_attn(value, memory.shapes, locations, weights))
+
+
+class _Layer(nn.Module):
+    def __init__(self, sizes: LayerSizes) -> None:
+        super().__init__()
+        self.linear1 = nn.Linear(sizes.width, sizes.feedforward)
+        self.linear2 = nn.Linear(sizes.feedforward, sizes.width)
+        self.norm1, self.norm2 = nn.LayerNorm(sizes.width), nn.LayerNorm(sizes.width)
+        self.dropout = nn.Dropout(0.0)
+
+    def feedforward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.dropout(self.linear2(self.dropout(self.linear1(tokens).relu())))
+
+
+class EncoderLayer(_Layer):
+    def __init__(self, sizes: LayerSizes) -> None:
+        super().__init__(sizes)
+        self.self_attn = DeformableAttention(sizes)
+
+    def forward(self, pyramid: Pyramid, positions: Tensor) -> Pyramid:
+        attended = self.self_attn(pyramid.tokens + positions, pyramid.centres, pyramid)
+        tokens = self.norm1(pyramid.tokens + self.dropout(attended))
+        return replace(pyramid, tokens=self.norm2(self.feedforward(tokens)))
+
+
+class DecoderLayer(_Layer):
+    def __init__(self, sizes: LayerSizes) -> None:
+        super().__init__(sizes)
+        self.self_attn = nn.MultiheadAttention(sizes.width, sizes.heads, batch_first=True)
+        self.cross_attn = DeformableAttention(sizes)
+        self.norm3 = nn.LayerNorm(sizes.width)
+
+    def forward(self, content: Tensor, positions: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
+        keys = content + positions
+        content = self.norm2(
+            content + self.dropout(self.self_attn(keys, keys, content, need_weights=False)[0])
+        )
+        content = self.norm1(content + self.dropout(self.cross_attn(content + positions, references, memory)))
+        return self.norm3(self.feedforward(content))
+
+
+class Encoder(nn.Module):
+    def __init__(self, sizes: LayerSizes, depth: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(sizes) for _ in range(depth))
+        self.level_embed = nn.Parameter(torch.randn(sizes.levels, sizes.width))
+
+    def forward(self, pyramid: Pyramid) -> Pyramid:
+        codes = pyramid.split(sine_code(pyramid.centres, self.level_embed.shape[1]))
+        positions = torch.cat([code + level for code, level in zip(codes, self.level_embed, strict=True)], 1)
+        for layer in self.layers:
+            pyramid = layer(pyramid, positions)
+        return pyramid
+
+
+class Decoder(nn.Module):
+    def __init__(self, sizes: LayerSizes, depth: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(DecoderLayer(sizes) for _ in range(depth))
+
+    def forward(self, content: Tensor, positions: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
+        """Every layer's output, [layers, B, Q, C]. The queries' tensors may have one row for all images."""
+        outputs = [content.expand(len(memory), -1, -1)]
+        for layer in self.layers:
+            outputs.append(layer(outputs[-1], positions, references, memory))
+        return torch.stack(outputs[1:])
+
+
+class Fp32Linear(nn.Linear):
+    """For outputs that are coordinates, which half precision would round to several pixels."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            return super().forward(inputs.float())
+
+
+def initialise(transformer: nn.Module) -> None:
+    for name, parameter in transformer.named_parameters():
+        if parameter.dim() > 1 and name != "level_embed":
+            nn.init.xavier_uniform_(parameter)
+    for module in transformer.modules():
+        if isinstance(module, DeformableAttention):
+            module.reset_parameters()
+
+
+def set_dropout(model: nn.Module, rate: float) -> None:
+    for layer in model.modules():
+        if isinstance(layer, _Layer):
+            layer.dropout.p = rate
+        if isinstance(layer, DecoderLayer):
+            layer.self_attn.dropout = rate

@@ -1,0 +1,71 @@
+"""MRT's time-driven behaviour."""
+
+import logging
+from collections.abc import Sequence
+
+from detectron2.engine import HookBase
+from torch import Tensor
+
+from ..detr.transformer import set_dropout
+from .schedule import MAE, SOURCE_ONLY, TEACHING
+
+logger = logging.getLogger(__name__)
+
+# The detector's modules under each name of MRT.RETRAIN.PARTS.
+PARTS = {
+    "backbone": ("backbone", "input_proj"),
+    "encoder": ("encoder",),
+    "decoder": ("decoder",),
+    "heads": ("query_embed", "reference_points", "class_embed", "bbox_embed"),
+}
+# The stage at whose start each choice of MRT.RETRAIN.WEIGHTS is copied.
+_COPIED_BEFORE = {"initial": SOURCE_ONLY, "source": MAE, "mae": TEACHING}
+
+
+class StageChanges(HookBase):
+    """Dropout only in the first stage, and a fresh MAE decoder for teaching."""
+
+    def before_step(self) -> None:
+        trainer, model = self.trainer, self.trainer.student
+        if trainer.iter in (trainer.start_iter, trainer.stage.start):
+            set_dropout(model, model.dropout if trainer.stage.name == SOURCE_ONLY else 0.0)
+        if trainer.iter == model.schedule.start(TEACHING):
+            model.mae.reinitialise(trainer.cfg.SEED + 1)
+
+
+class ThresholdUpdate(HookBase):
+    def after_step(self) -> None:
+        trainer, thresholds = self.trainer, self.trainer.student.thresholds
+        thresholds.scores.end_step(trainer.step_applied)
+        if trainer.student.schedule.ends_period(trainer.iter + 1, epochs=1):
+            thresholds.end_epoch()
+            values = dict(zip(trainer.domains.classes, thresholds.values.tolist(), strict=True))
+            for name, value in values.items():
+                trainer.storage.put_scalar(f"threshold/{name}", value, smoothing_hint=False)
+            logger.info("Thresholds: %s", "  ".join(f"{name}: {value:.3f}" for name, value in values.items()))
+
+
+class SelectiveRetraining(HookBase):
+    """Resets parts of the student to earlier weights. The teacher and the optimiser keep their state."""
+
+    def __init__(self, period: int, parts: Sequence[str], weights: str) -> None:
+        self.period, self.parts, self.copied_before = period, parts, _COPIED_BEFORE[weights]
+        self.saved: dict[str, Tensor] = {}
+
+    def before_step(self) -> None:
+        """Acting before a step means that no run ends on a reset."""
+        step, student = self.trainer.iter, self.trainer.student
+        if step == student.schedule.start(self.copied_before):
+            modules = {module for part in self.parts for module in PARTS[part]}
+            state = student.state_dict().items()
+            self.saved = {key: tensor.cpu().clone() for key, tensor in state if key.split(".")[0] in modules}
+        if student.schedule.ends_period(step, self.period):
+            student.load_state_dict(student.state_dict() | self.saved)
+            self.trainer.storage.put_scalar("retraining", 1, smoothing_hint=False)
+            logger.info("Selective retraining before step %d: reset the %s", step, ", ".join(self.parts))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.saved
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.saved = state

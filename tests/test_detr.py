@@ -1,0 +1,85 @@
+import itertools
+from math import log
+from pathlib import Path
+
+import pytest
+import torch
+from detectron2.engine import DefaultPredictor
+from helpers import finished, gradient, random_batch, random_boxes, tiny_mrt
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import generalized_box_iou
+
+from daod import load_config
+from daod.data.images import read_image
+from daod.layers.assignment import assign
+from daod.layers.boxes import generalised_iou
+from daod.modeling import Stage, StepInputs, build_method
+from daod.modeling.detr.criterion import Predictions, SetCriterion
+from daod.structures import Labels
+
+PLAIN = {"MODEL.META_ARCHITECTURE": "DeformableDETR"}
+
+
+@given(st.integers(0, 10**6))
+def test_assignment_is_the_cheapest_and_giou_is_torchvisions(seed):
+    torch.manual_seed(seed)
+    costs, valid = torch.randn(2, 2, 4, 5), torch.rand(2, 4) < 0.6
+    columns = assign(costs, valid)
+    for layer, image in itertools.product(range(2), range(2)):
+        rows, chosen = costs[layer, image, valid[image]], columns[layer, image, valid[image]].tolist()
+        options = itertools.permutations(range(5), len(rows))
+        assert chosen == list(min(options, key=lambda option: sum(map(lambda r, c: r[c], rows, option))))
+    assert (columns[:, ~valid] == -1).all()
+    first, second = random_boxes(4), random_boxes(3)
+    torch.testing.assert_close(generalised_iou(first[:, None], second), generalized_box_iou(first, second))
+
+
+def test_the_loss_by_hand():
+    logits = torch.tensor([0.2, 0.6]).logit().view(1, 1, 2, 1)
+    boxes = torch.tensor([[0.8, 0.8, 0.1, 0.1], [0.3, 0.2, 0.2, 0.2]]).view(1, 1, 2, 4)
+    labels = Labels.pad([torch.tensor([[20.0, 10, 60, 30]])], [torch.tensor([0])])  # (0.2, 0.2, 0.2, 0.2)
+    criterion = SetCriterion(2, 5, 2)
+    losses = criterion(Predictions(logits, boxes), labels, torch.tensor([[100, 200]]))
+    named = criterion.weighted(losses, slice(None), torch.tensor([4.0]))
+    focal = -0.75 * 0.2**2 * log(0.8) - 0.25 * 0.4**2 * log(0.6)
+    assert [loss.item() for loss in named.values()] == pytest.approx(
+        [2 * focal / 4, 5 * 0.1 / 4, 2 * (2 / 3) / 4]
+    )
+    assert losses.queries[0, 0] == 1
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (20, 1)])
+def test_no_boxes_more_boxes_than_queries_and_empty_boxes_are_finite(counts):
+    model, batch = build_method(tiny_mrt(PLAIN)), random_batch(counts)
+    batch.labels.boxes[0, 0] = 7
+    assert gradient(model, sum(model(StepInputs(0, Stage("test", 0), batch)).values())).isfinite().all()
+
+
+def test_the_initial_sampling_pattern():
+    attention = build_method(tiny_mrt(PLAIN | {"MODEL.DETR.NUM_HEADS": 8})).decoder.layers[1].cross_attn
+    offsets = attention.sampling_offsets.bias.view(8, 3, 4, 2)
+    torch.testing.assert_close(offsets[3, 1], torch.tensor([[-1.0, 1], [-2, 2], [-3, 3], [-4, 4]]))
+    assert not attention.sampling_offsets.weight.any() and not attention.attention_weights.weight.any()
+
+
+def test_it_trains_alone_on_an_fpn_and_loads_into_the_default_predictor(run_config, datasets):
+    fpn = {
+        "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+        "MODEL.FPN.IN_FEATURES": ["res2", "res3"],
+        "MODEL.FPN.OUT_CHANNELS": 16,
+        "MODEL.DETR.IN_FEATURES": ("p3",),
+    }
+    trainer = finished(run_config(PLAIN | fpn | {"SOLVER.MAX_ITER": 20}, base=tiny_mrt))
+    losses = [loss for loss, _ in trainer.storage.history("total_loss").values()]
+    assert sum(losses[-3:]) < 0.9 * sum(losses[:3])
+    rates = {group["lr"] for group in trainer.optimizer.param_groups}
+    assert sorted(rates) == pytest.approx([4e-5, 4e-4])
+
+    predictor = DefaultPredictor(load_config(Path(trainer.cfg.OUTPUT_DIR, "model_final.yaml")))
+    image = read_image(trainer.domains.test[0].files[0])
+    expected = trainer.teacher([{"image": torch.from_numpy(image).permute(2, 0, 1)}])[0]["instances"]
+    assert trainer.cfg.INPUT.FORMAT == "RGB" and len(expected) == 6
+    torch.testing.assert_close(
+        predictor(image[..., ::-1])["instances"].pred_boxes.tensor, expected.pred_boxes.tensor
+    )
