@@ -7,9 +7,12 @@ from iopath.common.file_io import g_pathmgr
 
 from . import modeling
 from .config import add_daod_config, load_config
+from .data.benchmarks import register_benchmarks
 from .errors import DaodError
 
 __all__ = ["DaodError", "add_daod_config", "load_config", "modeling"]
+
+register_benchmarks()
 
 # With its telemetry on, iopath 0.1.9 prints a traceback when it first opens a file.
 PathManager.set_logging(False)

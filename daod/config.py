@@ -29,6 +29,10 @@ def _add_trainer_config(cfg: CfgNode) -> None:
 
     # The unlabelled domain. Here and in TRAIN and TEST an entry is a registered name or a path.
     cfg.DATASETS.TARGET = ()
+    # (old, new) pairs of class names, for all labelled sets. Classes that end up with one name merge.
+    cfg.DATASETS.RENAME = ()
+    # The classes to train, by their new names. By default, all that have boxes in the source.
+    cfg.DATASETS.CLASSES = ()
 
     # Target images per step over all ranks; 0 means as many as SOLVER.IMS_PER_BATCH source images.
     cfg.SOLVER.TARGET_IMS_PER_BATCH = 0

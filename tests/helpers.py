@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from detectron2.engine.hooks import CallbackHook
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, build_resnet_backbone
 from PIL import Image, ImageDraw
 
 from daod import load_config
@@ -36,6 +37,20 @@ TINY = {
 }
 
 
+TWO_LEVELS = {
+    "MODEL.BACKBONE.NAME": "build_two_level_fpn",
+    "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3"],
+    "MODEL.ANCHOR_GENERATOR.SIZES": [[18], [30]],
+    "MODEL.RPN.IN_FEATURES": ["p2", "p3"],
+    "MODEL.ROI_HEADS.IN_FEATURES": ["p2", "p3"],
+}
+
+
+@BACKBONE_REGISTRY.register()
+def build_two_level_fpn(cfg, input_shape):
+    return FPN(build_resnet_backbone(cfg, input_shape), ["res2", "res3"], 32)
+
+
 def needs_shared(folder):
     return pytest.mark.skipif(not (SHARED / folder).exists(), reason=f"../shared/{folder} is absent")
 
@@ -45,7 +60,7 @@ def as_list(overrides):
 
 
 def tiny_config(overrides=None):
-    return load_config(ROOT / "configs/demo.yaml", as_list(TINY | (overrides or {})))
+    return load_config(ROOT / "configs/demo.yaml", as_list(TINY | TWO_LEVELS | (overrides or {})))
 
 
 def write_coco(folder, count=6, seed=0, categories=CATEGORIES, sizes=((48, 64),)):

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import helpers  # noqa: F401 - registers the tests' backbone
 import torch
 from detectron2.utils import comm
 

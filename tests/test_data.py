@@ -56,7 +56,7 @@ def test_the_image_folder_can_be_named(tmp_path):
     path = write_coco(tmp_path / "labels" / "clear")
     shutil.move(tmp_path / "labels" / "clear", tmp_path / "fog")
     with pytest.raises(DaodError, match="::IMAGE_FOLDER"):
-        open_dataset(str(path))
+        domains([path])
     assert open_dataset(f"{path}::{tmp_path / 'fog'}").files[0] == str(tmp_path / "fog/0.png")
 
 

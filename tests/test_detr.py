@@ -64,12 +64,7 @@ def test_the_initial_sampling_pattern():
 
 
 def test_it_trains_alone_on_an_fpn_and_loads_into_the_default_predictor(run_config, datasets):
-    fpn = {
-        "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
-        "MODEL.FPN.IN_FEATURES": ["res2", "res3"],
-        "MODEL.FPN.OUT_CHANNELS": 16,
-        "MODEL.DETR.IN_FEATURES": ("p3",),
-    }
+    fpn = {"MODEL.BACKBONE.NAME": "build_two_level_fpn", "MODEL.DETR.IN_FEATURES": ("p3",)}
     trainer = finished(run_config(PLAIN | fpn | {"SOLVER.MAX_ITER": 20}, base=tiny_mrt))
     losses = [loss for loss, _ in trainer.storage.history("total_loss").values()]
     assert sum(losses[-3:]) < 0.9 * sum(losses[:3])

@@ -211,7 +211,7 @@ def test_stage_changes(run_config):
         (0.0, 48, True, True, 10, 1),
     ]
     assert (mae[3] - mae[2]).norm() < 0.1 < (mae[4] - mae[3]).norm()
-    assert logged(trainer.cfg.OUTPUT_DIR)[-2]["threshold/red"] > 0.005
+    assert logged(trainer.cfg.OUTPUT_DIR)[0]["threshold/red"] > 0.005
 
 
 def test_teaching_starts_from_given_weights(run_config):

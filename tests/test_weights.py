@@ -153,7 +153,14 @@ print(json.dumps([box for image in found for box in image.pred_boxes.tensor.toli
 
 
 def test_stock_detectron2_gives_the_boxes_that_evaluation_saw(run_config, datasets):
-    cfg = run_config({"MODEL.PIXEL_MEAN": [90.0, 120.0, 150.0]})
+    cfg = run_config(
+        {
+            "MODEL.PIXEL_MEAN": [90.0, 120.0, 150.0],
+            "MODEL.BACKBONE.NAME": "build_resnet_fpn_backbone",
+            "MODEL.RESNETS.OUT_FEATURES": ["res2", "res3", "res4", "res5"],
+            "MODEL.FPN.OUT_CHANNELS": 16,
+        }
+    )
     train(cfg)
     output, images = (
         Path(cfg.OUTPUT_DIR),

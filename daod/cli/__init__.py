@@ -9,6 +9,7 @@ from ..errors import reported
 
 _COMMANDS = {
     "train": "train or evaluate from a config file",
+    "check": "describe a dataset and list its problems",
     "import-mrt": "convert a checkpoint of MRT's authors",
 }
 

@@ -6,14 +6,16 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog
 
 from ..errors import DaodError
+from .benchmarks import BENCHMARKS
 from .dataset import Dataset
-from .readers.coco import read_coco
-from .readers.folder import read_folder
+from .readers.detect import read_path
 from .readers.registered import read_registered
 
 
 def open_dataset(entry: str, labels: bool = True) -> Dataset:
     """Read a registered name, PATH, or PATH::IMAGE_FOLDER. Without `labels` no box is loaded."""
+    if entry in BENCHMARKS:
+        return BENCHMARKS[entry].open(labels)
     if entry in DatasetCatalog:
         return read_registered(entry, labels)
     path, *images = (Path(part).expanduser() for part in entry.split("::", 1))
@@ -21,5 +23,4 @@ def open_dataset(entry: str, labels: bool = True) -> Dataset:
         raise DaodError(f"{entry}: neither an existing path nor a registered dataset")
     if images and not images[0].is_dir():
         raise DaodError(f"{images[0]}: no such image folder")
-    dataset = read_folder(path) if path.is_dir() else read_coco(path, images[0] if images else None, labels)
-    return replace(dataset, name=entry)
+    return replace(read_path(path, images[0] if images else None, labels), name=entry)

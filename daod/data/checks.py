@@ -37,7 +37,7 @@ def with_image_sizes(dataset: Dataset, measure: Measure = image_size) -> Dataset
             pool.map(inspect, starts), "Checking images", len(starts), False, delay=2, disable=None
         )
         problems = [problem for result in results for problem in result]
-    return replace(dataset, sizes=sizes, problems=dataset.problems + problems).clipped()
+    return replace(dataset, sizes=sizes, problems=[*dict.fromkeys(dataset.problems + problems)]).clipped()
 
 
 def shared_images(first: Sequence[str], second: Sequence[str]) -> list[str]:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,14 @@ class Problem(NamedTuple):
 def class_key(name: str) -> str:
     """Names with one key are one class: letter case, outer spaces and Unicode form don't count."""
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def distinct_classes(names: Iterable[str]) -> list[str]:
+    """In order, each in its first spelling."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(class_key(name), name)
+    return list(first.values())
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,24 @@ class Dataset:
     def select_boxes(self, rows: np.ndarray) -> Dataset:
         columns = ("box_images", "box_classes", "boxes", "areas", "crowd")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+
+    def select_images(self, files: Collection[str]) -> Dataset:
+        kept = np.array([file in files for file in self.files], dtype=bool)
+        dropped = set(self.files) - set(files)
+        return replace(
+            self,
+            files=list(compress(self.files, kept)),
+            image_ids=list(compress(self.image_ids, kept)),
+            sizes=self.sizes[kept],
+            box_images=(kept.cumsum() - 1)[self.box_images],
+            problems=[problem for problem in self.problems if problem.file not in dropped],
+        ).select_boxes(kept[self.box_images])
+
+    def renamed(self, new_names: Mapping[str, str]) -> Dataset:
+        """With some classes renamed. Those that end up with one name merge."""
+        by_key = {class_key(old): new for old, new in new_names.items()}
+        names = [by_key.get(class_key(name), name) for name in self.classes]
+        return replace(self, classes=names).with_classes(distinct_classes(names))
 
     def with_classes(self, classes: Sequence[str]) -> Dataset:
         """Renumbered to `classes`, by name. Boxes of other classes go."""
@@ -109,13 +136,15 @@ class DatasetBuilder:
         self._sizes.append((height, width))
         return len(self._files) - 1
 
-    def add_class(self, name: str, category_id: int | str | None = None) -> int:
-        """The class's index, which it shares with earlier spellings of its name."""
+    def add_class(self, name: str, category_id: int | str | None = None, keep_id: bool = False) -> int:
+        """The class's index. Earlier spellings of its name share it, and their id unless `keep_id`."""
         key = class_key(name)
         if key not in self._class_index:
             self._class_index[key] = len(self._classes)
             self._classes.append(unicodedata.normalize("NFC", name).strip())
             self._category_ids.append(len(self._classes) if category_id is None else category_id)
+        elif keep_id and category_id is not None:
+            self._category_ids[self._class_index[key]] = category_id
         return self._class_index[key]
 
     def add_box(

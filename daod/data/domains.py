@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from ..errors import DaodError, some_of
 from .catalog import open_dataset
 from .checks import shared_images, with_image_sizes
-from .dataset import Dataset, class_key
+from .dataset import Dataset, class_key, distinct_classes
 
 logger = logging.getLogger(__name__)
 
@@ -23,30 +23,42 @@ class Domains:
 
 
 def load_domains(cfg: CfgNode) -> Domains:
-    """The classes are those that have boxes in the source."""
+    """The classes are DATASETS.CLASSES, or else those that have boxes in the source."""
     if not cfg.DATASETS.TRAIN:
         raise DaodError("DATASETS.TRAIN is empty: give the labelled source")
-    source = [_open_labelled(cfg, entry) for entry in cfg.DATASETS.TRAIN]
-    names: dict[str, str] = {}
-    for dataset in source:
-        for name, count in dataset.box_counts().items():
-            if count:
-                names.setdefault(class_key(name), name)
-    classes = list(names.values())
-    source = [_with_classes(dataset, classes) for dataset in source]
+    source = [_open_labelled(entry) for entry in cfg.DATASETS.TRAIN]
+    test = [_open_labelled(entry) for entry in cfg.DATASETS.TEST]
+    _require_classes("DATASETS.RENAME", [old for old, _ in cfg.DATASETS.RENAME], _names(source + test))
+    source, test = (
+        [dataset.renamed(dict(cfg.DATASETS.RENAME)) for dataset in side] for side in (source, test)
+    )
+    _require_classes("DATASETS.CLASSES", cfg.DATASETS.CLASSES, _names(source, with_boxes=True))
+    classes = distinct_classes(cfg.DATASETS.CLASSES) or _names(source, with_boxes=True)
+    source, test = ([_with_classes(dataset, classes) for dataset in side] for side in (source, test))
     target = [_open_checked(entry, labels=False) for entry in cfg.DATASETS.TARGET]
-    test = [_check_overlap(dataset, source, target) for dataset in load_test_sets(cfg, classes)]
+    test = [_check_overlap(dataset, source, target) for dataset in test]
     return Domains(classes, source, target, test)
 
 
 def load_test_sets(cfg: CfgNode, classes: Sequence[str]) -> list[Dataset]:
-    return [_with_classes(_open_labelled(cfg, entry), classes) for entry in cfg.DATASETS.TEST]
+    renames = dict(cfg.DATASETS.RENAME)
+    return [_with_classes(_open_labelled(entry).renamed(renames), classes) for entry in cfg.DATASETS.TEST]
+
+
+def _names(datasets: list[Dataset], with_boxes: bool = False) -> list[str]:
+    counts = (pair for dataset in datasets for pair in dataset.box_counts().items())
+    return distinct_classes(name for name, count in counts if count or not with_boxes)
+
+
+def _require_classes(key: str, wanted: Sequence[str], present: list[str]) -> None:
+    if unknown := [name for name in wanted if class_key(name) not in map(class_key, present)]:
+        raise DaodError(f"{key} names {some_of(unknown)}, but the data has only {some_of(present, 30)}")
 
 
 def _open_checked(entry: str, labels: bool) -> Dataset:
     dataset = with_image_sizes(open_dataset(str(entry), labels))
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
-        raise DaodError(f"{entry} has {len(fatal)} problem(s): {some_of(fatal, 2)}")
+        raise DaodError(f"{entry} has {len(fatal)} problem(s), which `daod check` lists: {some_of(fatal, 2)}")
     if not len(dataset):
         raise DaodError(f"{entry}: no images found")
     if dataset.problems:
@@ -55,7 +67,7 @@ def _open_checked(entry: str, labels: bool) -> Dataset:
     return dataset
 
 
-def _open_labelled(cfg: CfgNode, entry: str) -> Dataset:
+def _open_labelled(entry: str) -> Dataset:
     dataset = _open_checked(entry, labels=True)
     if not any(dataset.box_counts().values()):
         raise DaodError(f"{entry}: no boxes found; only DATASETS.TARGET may be unlabelled")

@@ -13,7 +13,7 @@ _ORIENTATION_TAG = 0x0112
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[Image.Image]:
+def opened(path: str) -> Iterator[Image.Image]:
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -45,13 +45,13 @@ def _size(image: Image.Image, labelled: tuple[int, int]) -> tuple[tuple[int, int
 
 def image_size(path: str, labelled_size: tuple[int, int] = (0, 0)) -> tuple[int, int]:
     """The height and width that `read_image` will give, from the header alone."""
-    with _opened(path) as image:
+    with opened(path) as image:
         return _size(image, labelled_size)[0]
 
 
 def read_image(path: str, labelled_size: tuple[int, int] = (0, 0)) -> np.ndarray:
     """[H, W, 3] uint8 RGB. It is an error if a known `labelled_size` (height, width) differs."""
-    with _opened(path) as image:
+    with opened(path) as image:
         if _size(image, labelled_size)[1]:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):

@@ -1,10 +1,11 @@
 """Config mistakes that must fail before any data is read."""
 
 import math
+from numbers import Real
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
 
 from ..config import flatten, lookup, require_choice
 from ..errors import DaodError
@@ -59,6 +60,15 @@ _LENGTHS = {
     **{f"MRT.STAGES.{name}": 3 for name in ("EPOCHS", "LR_FACTORS", "LR_DROPS")},
     "MRT.MAE.QUERY_GRID": 2,
 }
+_PAIRS: dict[str, tuple[tuple[type, type], str]] = {
+    "DATASETS.RENAME": ((str, str), "[['pedestrian', 'person']]"),
+    "SOLVER.LR_FACTORS": ((str, Real), "[['backbone', 0.1]]"),
+}
+_REGISTRIES = {
+    "MODEL.META_ARCHITECTURE": META_ARCH_REGISTRY,
+    "MODEL.BACKBONE.NAME": BACKBONE_REGISTRY,
+    "MODEL.ROI_HEADS.NAME": ROI_HEADS_REGISTRY,
+}
 _SUBSETS = {"TEST.MODELS": ["teacher", "student"], "MRT.RETRAIN.PARTS": list(PARTS)}
 _CHOICES: dict[str, list[object]] = {
     "SOCCER.MASK.MODE": ["complementary", "independent", "single"],
@@ -93,12 +103,22 @@ def validate(cfg: CfgNode) -> None:
             raise DaodError(f"{key} needs {length} numbers, not {lookup(cfg, key)}")
     for key, choices in _CHOICES.items():
         require_choice(cfg, key, choices)
-    require_choice(cfg, "MODEL.META_ARCHITECTURE", sorted(name for name, _ in META_ARCH_REGISTRY))
+    for key, registry in _REGISTRIES.items():
+        require_choice(cfg, key, sorted(name for name, _ in registry))
     for key, names in _SUBSETS.items():
         if not lookup(cfg, key) or any(name not in names for name in lookup(cfg, key)):
             raise DaodError(f"{key} must list some of {names}, not {lookup(cfg, key)}")
+    for key, (types, example) in _PAIRS.items():
+        if not all(_is_pair(item, types) for item in lookup(cfg, key)):
+            raise DaodError(f"{key} must be a list of pairs, like {example}")
+    if not all(isinstance(name, str) for name in cfg.DATASETS.CLASSES):
+        raise DaodError("DATASETS.CLASSES must list names; put numbers in quotes")
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
+
+
+def _is_pair(item: object, types: tuple[type, type]) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2 and all(map(isinstance, item, types))
 
 
 def _within(value: object, low: float, high: float) -> bool:

@@ -1,5 +1,5 @@
 # Table 4, row 3: teacher and student with discriminators and a fixed threshold.
-_BASE_: ../../base/mrt.yaml
+_BASE_: ../../cityscapes_to_foggy/mrt.yaml
 SOLVER:
   MAX_ITER: 48230
 MRT:
@@ -11,3 +11,4 @@ MRT:
     PERIOD: 0
   THRESHOLD:
     DYNAMIC: false
+OUTPUT_DIR: output/ablations/mrt/3_baseline

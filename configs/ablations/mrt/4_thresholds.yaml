@@ -1,5 +1,5 @@
 # Table 4, row 4: the baseline with dynamic thresholds.
-_BASE_: ../../base/mrt.yaml
+_BASE_: ../../cityscapes_to_foggy/mrt.yaml
 SOLVER:
   MAX_ITER: 48230
 MRT:
@@ -9,3 +9,4 @@ MRT:
     WEIGHT: 0.0
   RETRAIN:
     PERIOD: 0
+OUTPUT_DIR: output/ablations/mrt/4_thresholds

@@ -1,5 +1,5 @@
 # Table 4, row 6: dynamic thresholds and retraining from the source-only weights.
-_BASE_: ../../base/mrt.yaml
+_BASE_: ../../cityscapes_to_foggy/mrt.yaml
 SOLVER:
   MAX_ITER: 48230
 MRT:
@@ -7,3 +7,4 @@ MRT:
     EPOCHS: (50, 0, 80)
   MAE:
     WEIGHT: 0.0
+OUTPUT_DIR: output/ablations/mrt/6_no_mae

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...errors import DaodError
 from ..dataset import Dataset, DatasetBuilder
-from .files import read_json
-from .locate import ImageFolder, choose_folder
+from .files import expecting, read_json
+from .named_images import locate_all
 
 
 def read_coco(path: Path, images: Path | None, labels: bool) -> Dataset:
@@ -15,14 +15,10 @@ def read_coco(path: Path, images: Path | None, labels: bool) -> Dataset:
     if not isinstance(content, dict) or not isinstance(content.get("images"), list):
         raise DaodError(f"{path}: not a COCO file: it has no list of 'images'")
     builder = DatasetBuilder(path, "COCO")
-    try:
+    with expecting("COCO", path):
         image_index = _add_images(builder, content["images"], path, images)
         if labels:
             _add_boxes(builder, content, image_index)
-    except KeyError as error:
-        raise DaodError(f"{path}: an entry lacks the field {error}") from error
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise DaodError(f"{path}: not a valid COCO file: {error}") from error
     return builder.build()
 
 
@@ -31,28 +27,14 @@ def _id_key(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _usual_folders(path: Path) -> list[Path]:
-    here, above = path.parent, path.resolve().parent.parent
-    split = path.stem.removeprefix("instances_")
-    return [
-        here / split,
-        here / "images" / split,
-        here / "images",
-        here,
-        above / "images" / split,
-        above / split,
-        above / "images",
-    ]
-
-
 def _add_images(builder: DatasetBuilder, entries: list[Any], path: Path, root: Path | None) -> dict[str, int]:
-    names = [entry["file_name"] for entry in entries]
-    if not names:
-        return {}
-    folder = ImageFolder(root) if root else choose_folder(path, names, _usual_folders(path))
+    files = locate_all(builder, path, [entry["file_name"] for entry in entries], root)
     index: dict[str, int] = {}
-    for entry, name in zip(entries, names, strict=True):
-        file = folder.find(name) or folder.exact(name)
+    seen_files = set()
+    for entry, file in zip(entries, files, strict=True):
+        if file in seen_files:
+            builder.report(file, "the image is listed twice")
+        seen_files.add(file)
         height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
         if (key := _id_key(entry["id"])) in index:
             builder.report(file, f"duplicate image id {key}")
@@ -62,12 +44,15 @@ def _add_images(builder: DatasetBuilder, entries: list[Any], path: Path, root: P
 
 def _add_boxes(builder: DatasetBuilder, content: dict[str, Any], image_index: dict[str, int]) -> None:
     class_index: dict[str, int] = {}
+    annotations = content.get("annotations") or []
+    used = {_id_key(entry["category_id"]) for entry in annotations}
     for category in content.get("categories") or []:
-        index = builder.add_class(str(category["name"]), category["id"])
+        # Roboflow's unused category 0 may have a real one's name, and must not lend it its id.
+        index = builder.add_class(str(category["name"]), category["id"], _id_key(category["id"]) in used)
         if class_index.setdefault(_id_key(category["id"]), index) != index:
             builder.report(builder.name, f"duplicate category id {category['id']}")
     seen_ids = set()
-    for position, entry in enumerate(content.get("annotations") or [], 1):
+    for position, entry in enumerate(annotations, 1):
         own_id = entry.get("id")
         where = f"annotation number {position}" if own_id is None else f"annotation {own_id}"
         if own_id is not None and own_id in seen_ids:

@@ -1,13 +1,12 @@
-"""Bare folders of images."""
+"""Images without labels."""
 
-from pathlib import Path
+from collections.abc import Sequence
 
 from ..dataset import Dataset, DatasetBuilder
-from .files import IMAGE_SUFFIXES, list_files
 
 
-def read_folder(folder: Path) -> Dataset:
-    builder = DatasetBuilder(folder, "images")
-    for file in list_files(folder, IMAGE_SUFFIXES):
+def unlabelled(name: str, files: Sequence[str]) -> Dataset:
+    builder = DatasetBuilder(name, "images")
+    for file in files:
         builder.add_image(file)
     return builder.build()

@@ -1,4 +1,4 @@
-"""Matching the image names in a label file to files on disk."""
+"""Matching labels to image files on disk."""
 
 import functools
 import os
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from ...errors import DaodError
-from .files import IMAGE_SUFFIXES, list_files, path_key
+from .files import IMAGE_SUFFIXES, list_files, path_parts, stem
 
 _PROBES = 200  # names tried on each candidate folder
+_ROLE_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
 
 
 class ImageFolder:
@@ -20,38 +20,79 @@ class ImageFolder:
         self.root = root
 
     @functools.cached_property
-    def _by_name(self) -> dict[str, list[str]]:
+    def files(self) -> list[str]:
+        return list_files(self.root, IMAGE_SUFFIXES)
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
-        for file in list_files(self.root, IMAGE_SUFFIXES):
-            index[path_key(file.rpartition("/")[2])].append(file)
+        for file in self.files:
+            index[stem(file)].append(file)
         return index
 
     def exact(self, name: str) -> str:
         return os.path.join(self.root, name.replace("\\", "/"))  # noqa: PTH118 - Path is slow in bulk
 
+    def has_exactly(self, name: str) -> bool:
+        return os.path.isfile(self.exact(name))  # noqa: PTH113
+
     def find(self, name: str) -> str | None:
-        """The file at that path, or else the only one whose path ends most like it."""
-        if os.path.isfile(exact := self.exact(name)):  # noqa: PTH113
-            return exact
-        parts = path_key(unquote(name)).split("/")
-        matches = self._by_name.get(parts[-1], [])
-        for length in range(2, len(parts) + 1):
-            if len(matches) > 1:
-                matches = [file for file in matches if path_key(file).split("/")[-length:] == parts[-length:]]
-        return matches[0] if len(matches) == 1 else None
+        """The file at that path, or else the one whose path in the folder ends it or is ended by it."""
+        if self.has_exactly(name):
+            return self.exact(name)
+        wanted, fits = path_parts(unquote(name)), defaultdict(list)
+        for file in self._by_stem.get(stem(wanted[-1]), []):
+            own = path_parts(file[len(str(self.root)) :])
+            if own[-len(wanted) :] == wanted[-len(own) :]:
+                fits[min(len(own), len(wanted))].append(file)
+        return fits[max(fits)][0] if fits and len(fits[max(fits)]) == 1 else None
+
+    def partners(self, label_file: str) -> list[str]:
+        """The images named like a label file; of several, those whose folders are named most alike."""
+        files = self._by_stem.get(stem(label_file), [])
+        if len(files) < 2:
+            return files
+        likeness = [len(os.path.commonprefix([_trail(label_file), _trail(file)])) for file in files]
+        return [file for file, value in zip(files, likeness, strict=True) if value == max(likeness)]
 
 
-def choose_folder(labels: Path, names: Sequence[str], candidates: Sequence[Path]) -> ImageFolder:
+def _trail(file: str) -> list[str]:
+    return [part for part in path_parts(file)[-2::-1] if part not in _ROLE_FOLDERS]
+
+
+def folder_with(names: Sequence[str], candidates: Sequence[Path]) -> ImageFolder | None:
     """The candidate that holds most of the named images; of equals, the first."""
     probes = names[:: max(len(names) // _PROBES, 1)]
     folders = [ImageFolder(folder) for folder in dict.fromkeys(candidates) if folder.is_dir()]
-    for finds in (lambda folder, name: Path(folder.exact(name)).is_file(), ImageFolder.find):
+    for finds in (ImageFolder.has_exactly, ImageFolder.find):
         best, most = None, 0
         for folder in folders:
-            if (count := sum(bool(finds(folder, name)) for name in probes)) > most:
+            if most < len(probes) and (count := sum(bool(finds(folder, name)) for name in probes)) > most:
                 best, most = folder, count
-            if most == len(probes):
-                break
         if best:
             return best
-    raise DaodError(f"{labels}: cannot find its images, such as {names[0]}; write {labels}::IMAGE_FOLDER")
+    return None
+
+
+def swapped(folder: Path, old: str, new: str) -> Path | None:
+    """The existing folder whose path has `new` for the `old` among its last three components."""
+    parts = list(folder.absolute().parts)
+    for index in range(len(parts) - 1, max(len(parts) - 4, 0), -1):
+        if parts[index].casefold() == old.casefold():
+            other = Path(*parts[:index], new, *parts[index + 1 :])
+            return other if other.is_dir() else None
+    return None
+
+
+def images_for(labels: Path) -> ImageFolder:
+    """Where the images of a folder of per-image label files usually are."""
+    above = labels.absolute().parent
+    usual = [
+        labels / "JPEGImages",
+        labels,
+        swapped(labels, "labels", "images"),
+        above / "JPEGImages",
+        above / "images",
+    ]
+    folders = (ImageFolder(folder) for folder in usual if folder and folder.is_dir())
+    return next((folder for folder in folders if folder.files), ImageFolder(labels))

@@ -1,5 +1,7 @@
 """Datasets in Detectron2's catalog."""
 
+from typing import Any
+
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
@@ -26,3 +28,22 @@ def read_registered(name: str, labels: bool) -> Dataset:
             crowd = bool(box.get("iscrowd"))
             builder.add_box(image, classes[box["category_id"]], corners, crowd, box.get("area", 0))
     return builder.build()
+
+
+def to_records(dataset: Dataset) -> list[dict[str, Any]]:
+    """Detectron2's dataset dicts."""
+    records: list[dict[str, Any]] = [
+        {"file_name": file, "image_id": image_id, "height": height, "width": width, "annotations": []}
+        for file, image_id, (height, width) in zip(
+            dataset.files, dataset.image_ids, dataset.sizes.tolist(), strict=True
+        )
+    ]
+    columns, mode = (
+        (dataset.box_images, dataset.box_classes, dataset.boxes, dataset.crowd.astype(int)),
+        BoxMode.XYXY_ABS,
+    )
+    for image, kind, box, crowd in zip(*(column.tolist() for column in columns), strict=True):
+        records[image]["annotations"].append(
+            {"bbox": box, "bbox_mode": mode, "category_id": kind, "iscrowd": crowd}
+        )
+    return records
