@@ -196,7 +196,7 @@ def test_an_earlier_run_is_protected(run_config):
     train(run_config(folder="run"))
     with pytest.raises(DaodError, match="add --resume"):
         train(run_config(folder="run"))
-    with pytest.raises(DaodError, match=r"TEACHER.EMA \(0.95 then, 0.5 now\)"):
+    with pytest.raises(DaodError, match=r"TEACHER.EMA \(0.98 then, 0.5 now\)"):
         train(run_config({"TEACHER.EMA": 0.5}, "run"), resume=True)
 
 

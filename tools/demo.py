@@ -1,4 +1,4 @@
-"""Train a detector on clear scenes, once without and once with adaptation to unlabelled bad weather."""
+"""Train a detector on clear scenes, once without and once with adaptation to unlabelled foggy ones."""
 
 import argparse
 import json
@@ -23,7 +23,7 @@ RUNS = {"source-only": "PaddedRCNN", "adapted": "SOCCER"}
 
 class ProgressBar(HookBase):
     def __init__(self, name: str, steps: int) -> None:
-        self.bar = tqdm(desc=f"Training {name}", total=steps, unit="step", mininterval=5)
+        self.bar = tqdm(desc=f"Training {name}", total=steps, unit="step", mininterval=2)
 
     def after_step(self) -> None:
         self.bar.update()
@@ -56,9 +56,9 @@ def main() -> None:
 
     rng, data = np.random.default_rng(args.seed), args.output / "data"
     datasets = {
-        "DATASETS.TRAIN": write_split(data / "clear", 600, rng, weather=False, labelled=True),
-        "DATASETS.TARGET": write_split(data / "weather", 600, rng, weather=True, labelled=False),
-        "DATASETS.TEST": write_split(data / "weather_test", 300, rng, weather=True, labelled=True),
+        "DATASETS.TRAIN": write_split(data / "clear", 600, rng, fog=False, labelled=True),
+        "DATASETS.TARGET": write_split(data / "fog", 600, rng, fog=True, labelled=False),
+        "DATASETS.TEST": write_split(data / "fog_test", 300, rng, fog=True, labelled=True),
     }
     lines = []
     for run, architecture in RUNS.items():

@@ -18,7 +18,7 @@ from .checkpoint import FINAL_MODEL, checkpoints, read_last_checkpoint, require_
 from .testing import score_detectors
 from .trainer import Trainer
 from .validation import validate, validate_batch
-from .weight_files import own_weights, read_weights
+from .weight_files import Weights, own_weights, read_weights
 from .weights import configure, load_weights
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ def build_trainer(cfg: CfgNode, resume: bool = False, trainer_class: type[Traine
         advice = "no checkpoint to resume from" if resume else "add --resume to continue it"
         raise DaodError(f"{folder} holds an earlier run: {advice}, or choose another OUTPUT_DIR")
     domains = load_domains(cfg)
+    weights: Weights | None
     if checkpoint:
         weights = own_weights(str(folder), checkpoint)
     else:

@@ -40,6 +40,9 @@ class Trainer(TrainerBase):
     which is false after a non-finite step.
     """
 
+    iter: int
+    start_iter: int
+
     def __init__(self, cfg: CfgNode, domains: Domains, weights: Weights | None = None) -> None:
         """`cfg` must have its seed and its number of classes set, as `daod.engine.train` does."""
         super().__init__()

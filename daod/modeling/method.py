@@ -45,7 +45,6 @@ class Method(nn.Module):
 
     # The registered meta-architecture that is this one without its training-only parts: the teacher.
     detector_architecture: str
-    size_divisibility: int = 1
 
     def forward(self, inputs: Any) -> Any:
         return self.losses(inputs) if self.training else self.inference(inputs)
@@ -71,6 +70,11 @@ class Method(nn.Module):
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         """The student's views of the target, [B, 3, H, W] uint8 RGB, for the training pictures."""
         return {"student": target.student_view}
+
+    @property
+    def size_divisibility(self) -> int:
+        """Batches are padded to a multiple of this."""
+        return max(getattr(getattr(self, "backbone", None), "size_divisibility", 1), 1)
 
     @property
     def network(self) -> nn.Module:

@@ -71,7 +71,7 @@ def read_bdd100k(
     files: Sequence[str], per_image: bool, images: Path | None, labels: bool, time_of_day: str | None = None
 ) -> Dataset:
     """Frames without labels are kept as empty. An image without a frame has no time of day and is not."""
-    builder, names = DatasetBuilder(files[0], "BDD100K"), []
+    builder, names = DatasetBuilder(files[0], "BDD100K"), list[str]()
     for name in CLASSES if labels else ():
         builder.add_class(name)
     for frame in _frames(files, per_image, labels):

@@ -59,7 +59,6 @@ class DeformableDETR(Method):
         super().__init__()
         self.backbone, self.in_features, self.criterion = backbone, list(in_features), criterion
         self.dropout, self.max_detections, self.input_format = dropout, max_detections, input_format
-        self.size_divisibility = max(backbone.size_divisibility, 1)
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), persistent=False)
 

@@ -117,7 +117,7 @@ class MRT(DeformableDETR):
         """For the source, and while teaching also for the target, which follows it in `batches`."""
         queries, predictions = self.decode(memory)
         per_image = self.criterion(predictions, Labels.cat([batch.labels for batch in batches]), sizes)
-        sources, losses = len(batches[0]), {}
+        sources, losses = len(batches[0]), dict[str, Tensor]()
         for prefix, rows, batch in zip(
             ("loss", "loss_pseudo"), (slice(sources), slice(sources, None)), batches, strict=False
         ):

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, GeneralizedRCNN
 from torch import Tensor
 
 from ...config import lookup, require_choice
@@ -20,7 +21,7 @@ _COUNTERPARTS = [
     ("MODEL.PROPOSAL_GENERATOR.NAME", "RPN", "PaddedRPN"),
     ("MODEL.ROI_HEADS.NAME", "StandardROIHeads", "PaddedROIHeads"),
 ]
-_SUPPORTED = {
+_SUPPORTED: dict[str, list[Any]] = {
     "MODEL.RPN.BBOX_REG_LOSS_TYPE": ["smooth_l1"],
     "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_TYPE": ["smooth_l1"],
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ["ROIAlign", "ROIAlignV2"],
@@ -46,6 +47,10 @@ class PaddedRCNN(Method, GeneralizedRCNN):
     """`GeneralizedRCNN` trained on padded batches. Its weights and its inference are the stock model's."""
 
     detector_architecture = "PaddedRCNN"
+    backbone: Backbone
+    device: torch.device
+    input_format: str
+    pixel_mean: Tensor
     proposal_generator: PaddedRPN
     roi_heads: PaddedROIHeads
     inference = GeneralizedRCNN.inference
@@ -60,10 +65,6 @@ class PaddedRCNN(Method, GeneralizedRCNN):
                 name = type(parts[part]).__name__
                 raise DaodError(f"{cls.__name__} cannot train {name}: derive it from {needed.__name__}")
         return parts
-
-    @property
-    def size_divisibility(self) -> int:
-        return max(self.backbone.size_divisibility, 1)
 
     def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
         return normalise(self, images, sizes)
