@@ -1,5 +1,6 @@
 """The config keys that daod adds to Detectron2's."""
 
+import difflib
 import functools
 import operator
 from collections.abc import Iterator, Sequence
@@ -197,15 +198,20 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode |
     """`base` or the defaults, then a YAML file with its _BASE_ files, then KEY VALUE pairs."""
     cfg = default_config() if base is None else base.clone()
     try:
-        cfg.merge_from_other_cfg(CfgNode(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
-    except (OSError, KeyError, ValueError, TypeError, AssertionError, yaml.YAMLError) as error:
+        from_file = list(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
+    except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError) as error:
         raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
+    except (TypeError, AttributeError) as error:
+        raise DaodError(f"config {path}: expected a YAML mapping of config keys") from error
     if len(overrides) % 2:
         raise DaodError(f"overrides must be KEY VALUE pairs after all flags, got: {list(overrides)}")
     known = dict(flatten(cfg))
-    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
+    for key, value in [*from_file, *zip(overrides[::2], overrides[1::2], strict=True)]:
         if key not in known:
-            raise DaodError(f"unknown config key {key}")
+            similar = "".join(
+                f"; did you mean {name}?" for name in difflib.get_close_matches(key, known, 1, 0.8)
+            )
+            raise DaodError(f"unknown config key {key}{similar}")
         try:
             cfg.merge_from_list([key, _as_type_of(known[key], value)])
         except (ValueError, AssertionError) as error:
@@ -214,13 +220,17 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode |
 
 
 def _as_type_of(current: Any, value: Any) -> Any:
-    """Accept what people type and YACS refuses: 0 for 0.0, one item for a tuple, a folder named 1."""
+    """Accept what people type and YACS refuses: 0 for 0.0, true, one item for a tuple, a folder named 1."""
+    decoded = CfgNode._decode_cfg_value(value)
     if isinstance(current, str):
-        return repr(str(value)) if not isinstance(CfgNode._decode_cfg_value(value), str) else value
-    value = CfgNode._decode_cfg_value(value)
-    if isinstance(current, float) and type(value) is int:
-        return float(value)
-    return (value,) if isinstance(current, tuple) and not isinstance(value, tuple | list) else value
+        return repr(decoded if isinstance(decoded, str) else "" if value is None else str(value))
+    if isinstance(current, bool) and decoded in ("true", "false"):
+        return decoded == "true"
+    if isinstance(current, float) and type(decoded) is int:
+        return float(decoded)
+    if isinstance(current, tuple) and not isinstance(decoded, tuple | list):
+        return () if decoded is None else (decoded,)
+    return decoded
 
 
 def lookup(cfg: CfgNode, key: str) -> Any:

@@ -46,6 +46,20 @@ def test_mistakes_end_in_one_line(datasets, tmp_path, capsys, overrides, message
     assert stop.value.code == 1 and message in line
 
 
+def test_values_as_people_type_them(tmp_path):
+    text = "TEACHER: {EMA: 1}\r\nSOLVER: {BASE_LR: 1e-4}\r\n"
+    text += "OUTPUT_DIR: 2027\r\nDATASETS:\r\n  TRAIN: día.json\r\n  TEST:\r\n"
+    (tmp_path / "own.yaml").write_text(text, "utf-8-sig")
+    cfg = load_config(tmp_path / "own.yaml", ["SOLVER.AMP.ENABLED", "true", "INPUT.MIN_SIZE_TRAIN", "600"])
+    assert (cfg.TEACHER.EMA, cfg.SOLVER.BASE_LR, cfg.OUTPUT_DIR, cfg.SOLVER.AMP.ENABLED) == (
+        1,
+        1e-4,
+        "2027",
+        True,
+    )
+    assert (cfg.DATASETS.TRAIN, cfg.DATASETS.TEST, cfg.INPUT.MIN_SIZE_TRAIN) == (("día.json",), (), (600,))
+
+
 def test_config_files_cannot_run_code(tmp_path, capsys):
     (tmp_path / "bad.yaml").write_text(f"SEED: !!python/object/apply:os.mkdir ['{tmp_path}/ran']")
     with pytest.raises(SystemExit):

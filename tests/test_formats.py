@@ -121,6 +121,7 @@ SAVED_AS = {
     "no last newline": lambda text: text.rstrip().encode(),
     "upper-case classes": lambda text: text.replace("Vélo", "VÉLO").encode(),
     "decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode(),
+    "no-break spaces": lambda text: text.replace("traffic light", "traffic\xa0light").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "latin-1": lambda text: text.encode("latin-1"),
 }
@@ -193,8 +194,11 @@ def test_splits_with_equal_file_names_and_image_lists(tmp_path, kind, labels):
     assert whole.boxes[:, 0].round(2).tolist() == [1, 2]
     listing = tmp_path / ("val.txt" if kind == "yolo" else "ImageSets/Main/val.txt")
     write(listing, "./images/val/1.png\n" if kind == "yolo" else "val/1\n")
-    for entry in (listing, f"{tmp_path / labels / 'val'}::{tmp_path / 'images/val'}"):
+    for entry in (listing, tmp_path / labels / "val"):
         assert content(entry) == {"1.png": [("traffic light", 2, 2, 8, 8)]}
+    for test in (tmp_path, listing):  # the whole export holds the test images too
+        with pytest.raises(DaodError, match="test images are also in"):
+            load_domains(tiny_config({"DATASETS.TRAIN": str(tmp_path), "DATASETS.TEST": str(test)}))
 
 
 @pytest.mark.parametrize(
@@ -218,6 +222,8 @@ def test_unclear_folders_are_refused(tmp_path, capsys):
     assert "several sets of labels" in check(capsys, tmp_path / "both")[1]
     (export(tmp_path / "yolo", "yolo") / "data.yaml").unlink()
     assert "need their class names" in check(capsys, tmp_path / "yolo")[1]
+    (export(tmp_path / "failed", "coco") / "annotations/instances_default.json").write_text("")
+    assert "so not read" in check(capsys, tmp_path / "failed")[1]
     with (tmp_path / "huge.json").open("wb") as stream:
         stream.truncate(2**30 + 1)
     assert "over the limit of 1,024 MiB" in check(capsys, tmp_path / "huge.json")[1]

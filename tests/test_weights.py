@@ -187,7 +187,7 @@ def test_eval_only_repeats_the_last_figure(run_config):
         "DATASETS.TRAIN": (),
         "DATASETS.TARGET": (),
     }
-    assert evaluate_model(run_config(only_model)) == scores
+    assert evaluate_model(run_config(only_model | {"MODEL.ANCHOR_GENERATOR.SIZES": [[8], [9]]})) == scores
 
 
 def test_eval_only_refuses_a_bare_backbone(run_config, resnet18, tmp_path):

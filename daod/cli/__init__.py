@@ -21,5 +21,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(arguments[:1]).command
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with reported():
         importlib.import_module(f"{__name__}.{command.replace('-', '_')}").main(arguments[1:])

@@ -22,9 +22,13 @@ class Problem(NamedTuple):
         return f"{self.file}: {self.message}"
 
 
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
 def class_key(name: str) -> str:
-    """Names with one key are one class: letter case, outer spaces and Unicode form don't count."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Names with one key are one class: letter case, spacing and Unicode form don't count."""
+    return _tidy(name).casefold()
 
 
 def distinct_classes(names: Iterable[str]) -> list[str]:
@@ -141,7 +145,7 @@ class DatasetBuilder:
         key = class_key(name)
         if key not in self._class_index:
             self._class_index[key] = len(self._classes)
-            self._classes.append(unicodedata.normalize("NFC", name).strip())
+            self._classes.append(_tidy(name))
             self._category_ids.append(len(self._classes) if category_id is None else category_id)
         elif keep_id and category_id is not None:
             self._category_ids[self._class_index[key]] = category_id

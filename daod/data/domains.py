@@ -1,6 +1,7 @@
 """A run's source, target and test sets, checked and on one list of classes."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -85,13 +86,21 @@ def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     return matched
 
 
+def _spans_splits(dataset: Dataset) -> bool:
+    """Whether it is a whole export, which the user may take for its splits."""
+    root = len(os.path.commonprefix(dataset.files))
+    folders = {folder for file in dataset.files for folder in file[root:].casefold().split("/")[:-1]}
+    return "train" in folders and bool(folders & {"val", "valid", "test"})
+
+
 def _check_overlap(test: Dataset, source: list[Dataset], target: list[Dataset]) -> Dataset:
-    """Refuse test images that leaked into the source. Overlap that is plainly meant is only stated."""
+    """Refuse test images that leaked into the source. Scoring the training set itself is only stated."""
     notes = []
     for training in source + target:
         if shared := shared_images(test.files, training.files):
             note = f"{len(shared)} of {len(test)} test images are also in {training.name}"
-            if len(training.boxes) and len(shared) < len(test):
+            on_purpose = len(shared) == len(test) == len(training) and not _spans_splits(test)
+            if len(training.boxes) and not on_purpose:
                 raise DaodError(f"{test.name}: {note}, so the score would be too high: {some_of(shared)}")
             logger.warning("%s: %s", test.name, note)
             notes.append(note)

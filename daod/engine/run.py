@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -90,7 +91,7 @@ def evaluate_model(cfg: CfgNode, resume: bool = False) -> dict[str, dict[str, Sc
     if weights.classes is None and not cfg.DATASETS.TRAIN:
         raise DaodError(f"{weights.origin} names no classes: give a trained model, or its DATASETS.TRAIN")
     classes = weights.classes or load_domains(cfg).classes
-    cfg = configure(cfg, classes, weights)
+    cfg = configure(cfg, classes, replace(weights, settings=weights.settings | weights.geometry))
     detector = build_teacher(cfg, build_method(cfg))
     load_weights(detector, weights, classes, whole=True)
     test_sets = load_test_sets(cfg, classes)

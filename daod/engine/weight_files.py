@@ -16,7 +16,7 @@ from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
 from detectron2.utils.file_io import PathManager
 from torch import Tensor
 
-from ..config import lookup
+from ..config import flatten, lookup
 from ..errors import DaodError
 
 FORMAT_VERSION = 1
@@ -29,6 +29,16 @@ TORCHVISION_INPUT = {
     "MODEL.RESNETS.STRIDE_IN_1X1": False,
 }
 _MSRA_INPUT = {"INPUT.FORMAT": "BGR", "MODEL.PIXEL_STD": [1.0, 1.0, 1.0], "MODEL.RESNETS.STRIDE_IN_1X1": True}
+
+# What a detector's outputs mean. Again, other values can fit the same tensors.
+_GEOMETRY = (
+    "MODEL.ANCHOR_GENERATOR.",
+    "MODEL.RPN.BBOX_REG_WEIGHTS",
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS",
+    "MODEL.ROI_BOX_HEAD.POOLER_",
+    "MODEL.DETR.NUM_HEADS",
+    "MODEL.DETR.NUM_POINTS",
+)
 
 _TORCHVISION_RENAMES = [
     (r"^(conv1|bn1)\.", r"stem.\1."),
@@ -46,6 +56,7 @@ class Weights:
     settings: dict[str, Any] = field(default_factory=dict)  # config values that the weights need
     classes: list[str] | None = None
     role: str = "model"  # "teacher" or "student" in daod's own files
+    geometry: dict[str, Any] = field(default_factory=dict)  # training may change these; evaluation may not
 
 
 def read_weights(name: str) -> Weights:
@@ -69,7 +80,8 @@ def own_weights(name: str, content: dict[str, Any]) -> Weights:
     """The detector in one of daod's model files or checkpoints."""
     config = yaml.safe_load(content["config"])
     settings = {key: lookup(config, key) for key in TORCHVISION_INPUT}
-    return Weights(name, content["model"], settings, content["classes"], content["role"])
+    geometry = {key: value for key, value in flatten(config) if key.startswith(_GEOMETRY)}
+    return Weights(name, content["model"], settings, content["classes"], content["role"], geometry)
 
 
 def from_torchvision(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

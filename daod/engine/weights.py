@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 
 import torch
+import yaml
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ..config import lookup
+from ..config import flatten
 from ..data.dataset import class_key
 from ..errors import DaodError, some_of
 from .weight_files import Weights
@@ -26,8 +27,9 @@ def configure(cfg: CfgNode, classes: Sequence[str], weights: Weights | None) -> 
     for name, node in cfg.MODEL.items():
         if isinstance(node, CfgNode) and "NUM_CLASSES" in node and name != "SEM_SEG_HEAD":
             node.NUM_CLASSES = len(classes)
+    current = dict(flatten(yaml.safe_load(cfg.dump())))  # with lists for tuples, as in saved configs
     for key, value in weights.settings.items() if weights else ():
-        if lookup(cfg, key) != value:
+        if key in current and current[key] != value:
             logger.info("Setting %s to %s, as the weights need", key, value)
             cfg.merge_from_list([key, value])
     return cfg

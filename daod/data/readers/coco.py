@@ -28,6 +28,9 @@ def _id_key(value: Any) -> str:
 
 
 def _add_images(builder: DatasetBuilder, entries: list[Any], path: Path, root: Path | None) -> dict[str, int]:
+    for number, entry in enumerate(entries, 1):
+        if not (isinstance(entry["file_name"], str) and entry["file_name"]):
+            raise ValueError(f"image number {number} has the file_name {entry['file_name']!r}")
     files = locate_all(builder, path, [entry["file_name"] for entry in entries], root)
     index: dict[str, int] = {}
     seen_files = set()
@@ -35,7 +38,10 @@ def _add_images(builder: DatasetBuilder, entries: list[Any], path: Path, root: P
         if file in seen_files:
             builder.report(file, "the image is listed twice")
         seen_files.add(file)
-        height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
+        try:
+            height, width = (int(float(entry.get(side) or 0)) for side in ("height", "width"))
+        except (ValueError, OverflowError):
+            raise ValueError(f"the height and width of {entry['file_name']} must be numbers") from None
         if (key := _id_key(entry["id"])) in index:
             builder.report(file, f"duplicate image id {key}")
         index[key] = builder.add_image(file, height, width, entry["id"])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...errors import DaodError, some_of
-from ..dataset import Dataset
+from ..dataset import Dataset, Problem
 from . import cityscapes
 from .bdd100k import read_bdd100k
 from .coco import read_coco
@@ -85,7 +85,13 @@ def _read_folder(folder: Path, images: Path | None, labels: bool) -> Dataset:
         raise DaodError(
             f"{folder} holds several sets of labels; give the path of one: {some_of(list(readers), 6)}"
         )
-    return next(iter(readers.values()))() if readers else unlabelled(name, files["images"])
+    if readers:
+        return next(iter(readers.values()))()
+    dataset = unlabelled(name, files["images"])
+    if labels and (unread := files[".json"] + files[".xml"]):
+        message = f"not COCO, Pascal VOC or YOLO labels, so not read: {some_of(unread)}"
+        dataset.problems.append(Problem(name, message, fatal=not len(dataset)))
+    return dataset
 
 
 def _readers(

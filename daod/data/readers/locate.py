@@ -90,7 +90,7 @@ def images_for(labels: Path) -> ImageFolder:
     usual = [
         labels / "JPEGImages",
         labels,
-        swapped(labels, "labels", "images"),
+        swapped(labels, "labels", "images") or swapped(labels, "annotations", "images"),
         above / "JPEGImages",
         above / "images",
     ]

@@ -59,6 +59,9 @@ class PaddedRCNN(Method, GeneralizedRCNN):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         for key, choices in _SUPPORTED.items():
             require_choice(cfg, key, choices)
+        for name in ("USE_SIGMOID_CE", "USE_FED_LOSS"):  # keys that Detectron2 gained after 0.6
+            if name in cfg.MODEL.ROI_BOX_HEAD:
+                require_choice(cfg, f"MODEL.ROI_BOX_HEAD.{name}", [False])
         parts = super().from_config(_renamed(cfg, _COUNTERPARTS))
         for part, needed in (("proposal_generator", PaddedRPN), ("roi_heads", PaddedROIHeads)):
             if not isinstance(parts[part], needed):

@@ -1,0 +1,35 @@
+"""A step on the meta device, where reading a value or mixing in a CPU tensor is an error.
+
+So the step suits a GPU and never waits for it, except in the two operators replaced here.
+"""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import random_batch, tiny_config, tiny_mrt
+
+from daod.data import Photometric
+from daod.modeling import StepInputs, build_method, build_teacher
+
+META = torch.device("meta")
+
+
+def shapes_of_nms(boxes, scores, groups, valid, threshold, limit):
+    return groups[:, :limit], valid[:, :limit]
+
+
+@pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
+def test_a_step_stays_on_its_device(base, monkeypatch):
+    for module in ("rcnn.rpn", "rcnn.roi_heads", "mrt.thresholds"):
+        monkeypatch.setattr(f"daod.modeling.{module}.padded_nms", shapes_of_nms)
+    monkeypatch.setattr("daod.modeling.detr.criterion.assign", lambda costs, valid: costs.argmin(-1))
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
+    cfg = base({"MODEL.DEVICE": "meta", "MODEL.RPN.BOUNDARY_THRESH": 0})
+    model, augment = build_method(cfg), Photometric(0.5, (0.4, 0.4, 0.4, 0.1), 0.5, 0.5, (0.1, 2))
+    source, target = (augment(random_batch([2, 0]).to(META)) for _ in range(2))
+    target = replace(target, labels=model.pseudo_labels(build_teacher(cfg, model), target))
+    losses = model(StepInputs(4, model.plan(8, 0)[-1], source, target))
+    sum(losses.values()).backward()
+    assert all(p.grad is not None and p.grad.is_meta for p in model.parameters() if p.requires_grad)
