@@ -62,6 +62,13 @@ def test_bdd100k_releases_read_alike(empty_root, release):
     assert (len(night), night.box_classes.tolist()) == (1, [0])
 
 
+def test_a_bad_bdd100k_frame_is_named(root):
+    path = root / "bdd100k/labels/bdd100k_labels_images_val.json"
+    path.write_text(path.read_text().replace("5.5", "null", 1))
+    with pytest.raises(DaodError, match=r"frame a\.jpg"):
+        open_dataset("daod_bdd100k_daytime_val")
+
+
 def test_sim10k_keeps_cars_and_counts_pixels_from_one(root):
     dataset = open_dataset("daod_sim10k")
     assert dataset.classes == ["car"] and dataset.boxes.tolist() == [[0, 10, 40, 48]] * 2

@@ -59,12 +59,14 @@ def _frames(files: Sequence[str], per_image: bool, labels: bool) -> Iterator[_Fr
         entries: Iterable[Any] = stream_json_list(Path(files[0]))
         with expecting("BDD100K", files[0]):
             for entry in tqdm(entries, "Reading labels", leave=False, unit=" frames", delay=1, mininterval=1):
-                yield _frame(labels, entry)
+                with expecting("BDD100K", f"{files[0]}, frame {entry['name']}"):
+                    frame = _frame(labels, entry)
+                yield frame
         return
-    for _, frame in parse_all(partial(_parse_file, labels), files, per_task=200):
-        if isinstance(frame, DaodError):
-            raise frame
-        yield frame
+    for _, result in parse_all(partial(_parse_file, labels), files, per_task=200):
+        if isinstance(result, DaodError):
+            raise result
+        yield result
 
 
 def read_bdd100k(
