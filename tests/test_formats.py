@@ -201,6 +201,12 @@ def test_splits_with_equal_file_names_and_image_lists(tmp_path, kind, labels):
             load_domains(tiny_config({"DATASETS.TRAIN": str(tmp_path), "DATASETS.TEST": str(test)}))
 
 
+def test_an_export_with_only_train_and_test_is_not_scored_on_itself(tmp_path):
+    export(tmp_path, "yolo", {"train/a.png": [(0, 1, 1, 9, 9)], "test/b.png": [(1, 2, 2, 8, 8)]})
+    with pytest.raises(DaodError, match="test images are also in"):
+        load_domains(tiny_config({"DATASETS.TRAIN": str(tmp_path), "DATASETS.TEST": str(tmp_path)}))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

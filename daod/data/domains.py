@@ -88,7 +88,7 @@ def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
 
 def _spans_splits(dataset: Dataset) -> bool:
     """Whether it is a whole export, which the user may take for its splits."""
-    root = len(os.path.commonprefix(dataset.files))
+    root = os.path.commonprefix(dataset.files).rfind("/") + 1  # "train" and "test" share a letter
     folders = {folder for file in dataset.files for folder in file[root:].casefold().split("/")[:-1]}
     return "train" in folders and bool(folders & {"val", "valid", "test"})
 
