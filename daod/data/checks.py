@@ -28,7 +28,7 @@ def with_image_sizes(dataset: Dataset, measure: Measure = image_size) -> Dataset
             try:
                 sizes[image] = measure(file, tuple(sizes[image].tolist()))
             except DaodError as error:
-                problems.append(Problem(file, str(error).removeprefix(f"{file}: ")))
+                problems.append(Problem.from_error(file, error))
         return problems
 
     starts = range(0, len(dataset), _IMAGES_PER_TASK)

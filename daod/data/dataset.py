@@ -12,11 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import DaodError
+from .images import read_image
+
 
 class Problem(NamedTuple):
     file: str
     message: str
     fatal: bool = True  # otherwise the reader has dealt with it, as the message says
+
+    @staticmethod
+    def from_error(file: str, error: DaodError) -> Problem:
+        return Problem(file, str(error).removeprefix(f"{file}: "))
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
@@ -60,6 +67,9 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def pixels(self, image: int) -> np.ndarray:
+        return read_image(self.files[image], tuple(self.sizes[image].tolist()))
 
     def box_rows(self, image: int) -> slice:
         return slice(*np.searchsorted(self.box_images, [image, image + 1]))

@@ -18,7 +18,6 @@ from torch.utils.data import DataLoader
 from ..errors import DaodError
 from ..structures import Batch, Labels, round_up
 from .dataset import Dataset
-from .images import read_image
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,6 @@ class _Example:
     boxes: Tensor
     classes: Tensor
     key: int
-
-
-def _read(dataset: Dataset, image: int) -> np.ndarray:
-    return read_image(dataset.files[image], tuple(dataset.sizes[image].tolist()))
 
 
 def _training_geometry(cfg: CfgNode) -> T.Augmentation:
@@ -70,7 +65,7 @@ class _Stream:
         dataset = self.datasets[number]
         rows = dataset.box_rows(image)
         np.random.seed([*self.seed, 1, position])  # Detectron2's transforms use NumPy's global generator
-        view = T.AugInput(_read(dataset, image), boxes=dataset.boxes[rows].copy())
+        view = T.AugInput(dataset.pixels(image), boxes=dataset.boxes[rows].copy())
         geometry(view)
         boxes = np.clip(view.boxes, 0, view.image.shape[1::-1] * 2)
         kept = (boxes[:, 2:] - boxes[:, :2] > 1e-2).all(1) & ~dataset.crowd[rows]
@@ -156,7 +151,7 @@ class _TestBatches(_Prefetched):
     def load(self, index: list[int]) -> list[dict[str, Any]]:
         inputs = []
         for image in index:
-            view = T.AugInput(_read(self.dataset, image))
+            view = T.AugInput(self.dataset.pixels(image))
             height, width = view.image.shape[:2]
             self.resize(view)
             pixels = torch.from_numpy(view.image[..., :: self.channel_step].copy()).permute(2, 0, 1)

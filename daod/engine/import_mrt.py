@@ -7,6 +7,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..config import default_config
+from ..data.readers.cityscapes import LABEL_IDS
 from ..errors import DaodError
 from ..modeling import build_method
 from .checkpoint import save_model
@@ -20,7 +21,6 @@ _RELEASED_ROWS = {
     4: [UNUSED, "car", UNUSED, UNUSED],
     2: [UNUSED, "car"],
 }
-_CLASS_ORDER = ["person", "rider", "car", "truck", "bus", "train", "motorcycle", "bicycle"]
 _BACKBONE = "backbone.intermediate_getter."
 _RENAMES = [
     (r"^transformer\.level_embed", "encoder.level_embed"),
@@ -62,7 +62,7 @@ def import_mrt(checkpoint: Path, output: Path, rows: Sequence[str] | None = None
     tensors = _rename(checkpoint, released)
     count = len(tensors["class_embed.weight"])
     names = list(rows or _RELEASED_ROWS.get(count, []))
-    classes = [name for name in (names if rows else _CLASS_ORDER) if name in names and name != UNUSED]
+    classes = [name for name in (names if rows else LABEL_IDS.values()) if name in names and name != UNUSED]
     if len(names) != count or not classes or len(set(classes)) < len(classes):
         raise DaodError(
             f"{checkpoint} has {count} class rows: give --classes a distinct name or '-' for each"

@@ -35,7 +35,7 @@ def start_logging(cfg: CfgNode) -> None:
     logging.getLogger("detectron2.evaluation.fast_eval_api").setLevel(logging.WARNING)
 
 
-def build_trainer(cfg: CfgNode, resume: bool = False, trainer_class: type[Trainer] = Trainer) -> Trainer:
+def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
     """Check the config and the data, then start from MODEL.WEIGHTS or from the last checkpoint."""
     validate(cfg)
     validate_batch(cfg, comm.get_world_size())
@@ -59,7 +59,7 @@ def build_trainer(cfg: CfgNode, resume: bool = False, trainer_class: type[Traine
         require_same_run(cfg, domains.classes, checkpoint)
 
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    trainer = trainer_class(cfg, domains, None if checkpoint else weights)
+    trainer = Trainer(cfg, domains, None if checkpoint else weights)
     if checkpoint:
         trainer.load_state_dict(checkpoint)
     if comm.is_main_process():

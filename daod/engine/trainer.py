@@ -57,7 +57,7 @@ class Trainer(TrainerBase):
             self.copy_detector(self.teacher, self.student.network)
 
         self._plan(self.max_iter)
-        self.optimizer = self.build_optimizer()
+        self.optimizer = build_optimizer(cfg, self.student)
         self.half_dtype = autocast_dtype(self.device) if cfg.SOLVER.AMP.ENABLED else None
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
         self.model: nn.Module = self.student
@@ -88,9 +88,6 @@ class Trainer(TrainerBase):
         if not self.domains.target and any(stage.loads_target and span for stage, span in self.schedule):
             architecture = self.cfg.MODEL.META_ARCHITECTURE
             raise DaodError(f"DATASETS.TARGET is empty: {architecture} needs unlabelled images")
-
-    def build_optimizer(self) -> torch.optim.Optimizer:
-        return build_optimizer(self.cfg, self.student)
 
     def build_hooks(self) -> list[HookBase | None]:
         cfg, main = self.cfg, comm.is_main_process()

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from ..data import Dataset
 from ..data.checks import with_image_sizes
 from ..data.images import read_image
-from ..errors import DaodError
+from ..errors import DaodError, some_of
 from .pictures import draw_boxes, tile
 
 _SHEET_IMAGES, _SHEET_COLUMNS = 16, 4
@@ -54,7 +54,7 @@ def describe(summary: dict[str, Any]) -> str:
     facts = {
         "Format": summary["format"],
         "Images": f"{summary['images']}, of which {summary['images_without_boxes']} have no boxes",
-        "Image sizes": ", ".join(sizes[:5]) + (f" and {len(sizes) - 5} more" if len(sizes) > 5 else ""),
+        "Image sizes": some_of(sizes, 5),
         "Boxes": str(sum(summary["boxes"].values())),
         "Crowd regions": summary["crowd_regions"],
         "Unused classes": ", ".join(summary["unused_classes"]),
@@ -84,12 +84,7 @@ def contact_sheet(dataset: Dataset) -> Image.Image:
     panels = []
     for position in np.linspace(0, len(readable) - 1, min(len(readable), _SHEET_IMAGES)).astype(int):
         image = readable[position]
-        file, rows = dataset.files[image], dataset.box_rows(image)
-        pixels, classes = (
-            read_image(file, tuple(dataset.sizes[image].tolist())),
-            dataset.box_classes[rows].tolist(),
-        )
-        panels.append(
-            draw_boxes(pixels, dataset.boxes[rows], classes, dataset.classes, file.rpartition("/")[2], 400)
-        )
+        name, rows = dataset.files[image].rpartition("/")[2], dataset.box_rows(image)
+        boxes, classes = dataset.boxes[rows], dataset.box_classes[rows].tolist()
+        panels.append(draw_boxes(dataset.pixels(image), boxes, classes, dataset.classes, name, 400))
     return tile(panels, _SHEET_COLUMNS)

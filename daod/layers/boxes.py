@@ -17,9 +17,14 @@ def nonempty(boxes: Tensor, min_size: float = 0.0) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2] > min_size).all(-1)
 
 
+def far_corners(sizes: Tensor) -> Tensor:
+    """(width, height, width, height) as [B, 1, 4], for images of (height, width) `sizes` [B, 2]."""
+    return sizes.flip(1).repeat(1, 2)[:, None]
+
+
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Clip boxes [B, N, 4] to images of (height, width) `sizes` [B, 2]."""
-    return boxes.clamp(min=0).minimum(sizes.flip(1).repeat(1, 2)[:, None])
+    return boxes.clamp(min=0).minimum(far_corners(sizes))
 
 
 def or_unit_box(boxes: Tensor, valid: Tensor) -> Tensor:

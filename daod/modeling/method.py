@@ -109,6 +109,12 @@ class StockDetector(Method):
         return self.detector(batched_inputs)
 
 
+def weighted_losses(losses: dict[str, Tensor], weights: dict[str, float]) -> dict[str, Tensor]:
+    """One loss for each weight. Those that this step lacks are zero, so the names never change."""
+    zero = next(iter(losses.values())).new_zeros(())
+    return {name: weight * losses.get(name, zero) for name, weight in weights.items()}
+
+
 def in_format(images: Tensor, input_format: str) -> Tensor:
     """RGB images [..., 3, H, W] in the channel order of INPUT.FORMAT, or the reverse."""
     return images.flip(-3) if input_format == "BGR" else images

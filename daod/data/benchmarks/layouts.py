@@ -103,7 +103,7 @@ def sim10k(labels: bool) -> Dataset:
     if not labels:
         return unlabelled("sim10k", images)
     files = _files("sim10k/VOC2012/Annotations", {".xml"}, "*.xml", f"repro_10k_annotations.tgz{site}")
-    folder = ImageFolder(_root() / "sim10k/VOC2012/JPEGImages")
+    folder = ImageFolder(_root() / "sim10k/VOC2012/JPEGImages", images)
     return cached(
         f"{_root()} sim10k", files, images, lambda: read_voc("sim10k", files, folder, first_pixel=1)
     )

@@ -137,8 +137,7 @@ def _read_image_list(path: Path, images: Path | None, labels: bool) -> Dataset:
     """One split of a dataset: VOC's ImageSets/Main/train.txt, or YOLO's train.txt."""
     parents = path.absolute().parents
     whole = _read_folder(parents[2] if parents[0].parent.name == "ImageSets" else path.parent, images, labels)
-    folder = ImageFolder(path.parent)
-    folder.files = whole.files
+    folder = ImageFolder(path.parent, whole.files)
     lines = [line.strip() for line in read_text(path, MAX_JSON_BYTES).splitlines() if line.strip()]
     # A bare name gets a suffix, so that a dot inside it is not taken for one.
     found = {

@@ -9,6 +9,8 @@ from urllib.parse import unquote
 
 from .files import IMAGE_SUFFIXES, list_files, path_parts, stem
 
+Key = tuple[str, ...]
+
 _PROBES = 200  # names tried on each candidate folder
 _ROLE_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
 
@@ -16,12 +18,21 @@ _ROLE_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
 class ImageFolder:
     """Finds images by names that may come from another computer."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
+    def __init__(self, root: Path, files: list[str] | None = None) -> None:
+        """`files` are its images, if the caller has them listed already."""
+        self.root, self._files = root, files
 
-    @functools.cached_property
+    @property
     def files(self) -> list[str]:
-        return list_files(self.root, IMAGE_SUFFIXES)
+        if self._files is None:
+            self._files = list_files(self.root, IMAGE_SUFFIXES)
+        return self._files
+
+    # Frames cut from videos share their names by the hundred, so namesakes are indexed, never scanned.
+    @functools.cached_property
+    def _by_ending(self) -> dict[Key, list[str]]:
+        """Keys are paths read backwards from the name. A whole path ends with "", the root."""
+        return _by_prefix({file: (*path_parts(file[len(str(self.root)) :])[::-1], "") for file in self.files})
 
     @functools.cached_property
     def _by_stem(self) -> dict[str, list[str]]:
@@ -29,6 +40,12 @@ class ImageFolder:
         for file in self.files:
             index[stem(file)].append(file)
         return index
+
+    @functools.cached_property
+    def _namesakes_by_trail(self) -> dict[Key, list[str]]:
+        return _by_prefix(
+            {file: _trail(file) for files in self._by_stem.values() if files[1:] for file in files}
+        )
 
     def exact(self, name: str) -> str:
         return os.path.join(self.root, name.replace("\\", "/"))  # noqa: PTH118 - Path is slow in bulk
@@ -40,24 +57,36 @@ class ImageFolder:
         """The file at that path, or else the one whose path in the folder ends it or is ended by it."""
         if self.has_exactly(name):
             return self.exact(name)
-        wanted, fits = path_parts(unquote(name)), defaultdict(list)
-        for file in self._by_stem.get(stem(wanted[-1]), []):
-            own = path_parts(file[len(str(self.root)) :])
-            if own[-len(wanted) :] == wanted[-len(own) :]:
-                fits[min(len(own), len(wanted))].append(file)
-        return fits[max(fits)][0] if fits and len(fits[max(fits)]) == 1 else None
+        wanted = tuple(path_parts(unquote(name))[::-1])
+        fits = _first(self._by_ending, [wanted, *((*start, "") for start in _prefixes(wanted))])
+        return fits[0] if len(fits) == 1 else None
 
     def partners(self, label_file: str) -> list[str]:
         """The images named like a label file; of several, those whose folders are named most alike."""
         files = self._by_stem.get(stem(label_file), [])
-        if len(files) < 2:
-            return files
-        likeness = [len(os.path.commonprefix([_trail(label_file), _trail(file)])) for file in files]
-        return [file for file, value in zip(files, likeness, strict=True) if value == max(likeness)]
+        return files if len(files) < 2 else _first(self._namesakes_by_trail, _prefixes(_trail(label_file)))
 
 
-def _trail(file: str) -> list[str]:
-    return [part for part in path_parts(file)[-2::-1] if part not in _ROLE_FOLDERS]
+def _trail(file: str) -> Key:
+    """A file's stem, then its folders from the inside out, without those that only name a role."""
+    return stem(file), *(part for part in path_parts(file)[-2::-1] if part not in _ROLE_FOLDERS)
+
+
+def _prefixes(key: Key) -> list[Key]:
+    """Longest first."""
+    return [key[:length] for length in range(len(key), 0, -1)]
+
+
+def _by_prefix(keys: dict[str, Key]) -> dict[Key, list[str]]:
+    index = defaultdict(list)
+    for file, key in keys.items():
+        for prefix in _prefixes(key):
+            index[prefix].append(file)
+    return index
+
+
+def _first(index: dict[Key, list[str]], keys: list[Key]) -> list[str]:
+    return next((index[key] for key in keys if key in index), [])
 
 
 def folder_with(names: Sequence[str], candidates: Sequence[Path]) -> ImageFolder | None:

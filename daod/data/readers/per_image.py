@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from ...errors import DaodError, some_of
-from ..dataset import DatasetBuilder
+from ..dataset import DatasetBuilder, Problem
 from .locate import ImageFolder
 from .parallel import parse_all
 
@@ -22,7 +22,7 @@ def paired(
     owners: dict[str, str] = {}
     for file, labels in parse_all(parse, files):
         if isinstance(labels, DaodError):
-            builder.report(file, str(labels).removeprefix(f"{file}: "))
+            builder.problems.append(Problem.from_error(file, labels))
             continue
         partners = images.partners(file)
         # The name inside the file is a fallback: it goes stale when files are renamed.

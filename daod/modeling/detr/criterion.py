@@ -44,7 +44,7 @@ class SetCriterion:
 
     def __call__(self, predictions: Predictions, labels: Labels, sizes: Tensor) -> SetLosses:
         valid = labels.valid & box_ops.nonempty(labels.boxes)
-        wanted = box_ops.or_unit_box(labels.boxes, valid) / sizes.flip(1).repeat(1, 2)[:, None]
+        wanted = box_ops.or_unit_box(labels.boxes, valid) / box_ops.far_corners(sizes)
         wanted = box_convert(wanted, "xyxy", "cxcywh")
         queries = assign(self.costs(predictions, wanted, labels.classes), valid)
         matched, index = queries >= 0, queries.clamp(min=0)

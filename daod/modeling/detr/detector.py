@@ -74,7 +74,7 @@ class DeformableDETR(Method):
         hidden = [layer for _ in range(2) for layer in (nn.Linear(width, width), nn.ReLU())]
         self.bbox_embed = nn.Sequential(*hidden, box_output)
 
-        for part in (self.encoder, self.decoder, self.reference_points):
+        for part in (self.encoder.layers, self.decoder.layers, self.reference_points):
             initialise(part)
         set_dropout(self, dropout)
         nn.init.zeros_(self.reference_points.bias)
@@ -136,7 +136,7 @@ class DeformableDETR(Method):
     def detect(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         """The last layer's scores [B, Q, K], and its boxes [B, Q, 4] as corners in pixels, unclipped."""
         predictions = self.predict(images, sizes)
-        boxes = corners(predictions.boxes[-1]) * sizes.flip(1).repeat(1, 2)[:, None]
+        boxes = corners(predictions.boxes[-1]) * box_ops.far_corners(sizes)
         return predictions.logits[-1].sigmoid(), boxes
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:

@@ -131,8 +131,8 @@ class Fp32Linear(nn.Linear):
 
 
 def initialise(transformer: nn.Module) -> None:
-    for name, parameter in transformer.named_parameters():
-        if parameter.dim() > 1 and name != "level_embed":
+    for parameter in transformer.parameters():
+        if parameter.dim() > 1:
             nn.init.xavier_uniform_(parameter)
     for module in transformer.modules():
         if isinstance(module, DeformableAttention):

@@ -13,7 +13,7 @@ from ...errors import DaodError
 from ...structures import Batch, Labels
 from ..detr import DeformableDETR
 from ..detr.pyramid import Pyramid
-from ..method import Stage, StepInputs
+from ..method import Stage, StepInputs, weighted_losses
 from .autoencoder import MaskedAutoencoder
 from .discriminators import Discriminators, domain_loss
 from .hooks import SelectiveRetraining, StageChanges, ThresholdUpdate
@@ -108,8 +108,7 @@ class MRT(DeformableDETR):
         else:
             memory = self.encoder(pyramid[:count])
         losses |= self._detection_losses(last_map, memory[:count], labelled, sizes[:count])
-        zero, weights = losses["loss_class"].new_zeros(()), self.loss_weights | {"loss_mae": mae_weight}
-        return {name: weight * losses.get(name, zero) for name, weight in weights.items()}
+        return weighted_losses(losses, self.loss_weights | {"loss_mae": mae_weight})
 
     def _detection_losses(
         self, last_map: Tensor, memory: Pyramid, batches: list[Batch], sizes: Tensor

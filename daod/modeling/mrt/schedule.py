@@ -68,7 +68,7 @@ class Schedule:
 
     def ends_period(self, steps_done: int, epochs: int) -> bool:
         """Whether a whole number of such periods of the teaching stage has just ended."""
-        if not epochs or steps_done <= self.start(TEACHING):
+        if steps_done <= self.start(TEACHING):
             return False
         nearest = round((steps_done * self._starts[-1] / self.steps - self._starts[2]) / epochs)
         return self._step(self._starts[2] + nearest * epochs) == steps_done

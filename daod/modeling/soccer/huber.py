@@ -4,6 +4,7 @@ import torch
 from detectron2.engine import HookBase
 from torch import Tensor, nn
 
+from ...structures import masked_mean
 from ..totals import RunningTotals
 
 
@@ -23,7 +24,7 @@ class MovingHuber(nn.Module):
     def forward(self, errors: Tensor, valid: Tensor) -> Tensor:
         """H_σ of `errors` [B, R, 4], zero where not `valid` [B, R]. Each image counts as one pass."""
         sizes, sigma = errors.abs() * valid[..., None], self.sigma
-        pass_means = sizes.detach().mean(-1).sum(1) / valid.sum(1).clamp(min=1)
+        pass_means = masked_mean(sizes.detach().mean(-1), valid)
         self.errors.add(torch.stack([pass_means.sum(), valid.any(1).sum()]))
         return torch.where(sizes < sigma, sizes.square() / 2, sigma * (sizes - sigma / 2))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...errors import DaodError
 from ...layers import fold_in
 from ...structures import Batch, Labels
-from ..method import Stage, StepInputs, in_format
+from ..method import Stage, StepInputs, in_format, weighted_losses
 from ..rcnn import PaddedRCNN
 from ..rcnn.rpn import Proposals
 from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
@@ -110,8 +110,7 @@ class SOCCER(PaddedRCNN):
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         source, target = inputs.source, inputs.target
         losses = super().losses(inputs) if target is None else self._adaptation_losses(source, target)
-        zero = losses["loss_cls"].new_zeros(())
-        return {name: weight * losses.get(name, zero) for name, weight in self.loss_weights.items()}
+        return weighted_losses(losses, self.loss_weights)
 
     def _rows(self, source: Batch, target: Batch) -> list[tuple[Tensor, Tensor, Tensor, Labels]]:
         """Pixels, sizes, keys and labels of the plain target (for SADA), the source and each view."""
