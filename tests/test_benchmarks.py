@@ -5,7 +5,7 @@ import miniature
 import numpy as np
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from helpers import ROOT, as_list
+from helpers import ROOT, SHARED, as_list, needs_shared
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -60,6 +60,24 @@ def test_bdd100k_releases_read_alike(empty_root, release):
     assert day.boxes[1].tolist() == [10, 5.5, 18, 30] and day.protocol["label release"] == release
     assert day.box_classes[day.crowd].tolist() == [3] * (release == "2020")
     assert (len(night), night.box_classes.tolist()) == (1, [0])
+
+
+def test_bdd100k_with_images_and_labels_in_one_folder(empty_root):
+    bdd100k = empty_root / "bdd100k"
+    miniature.write_bdd100k(bdd100k, np.random.default_rng(0), "per-image files")
+    for part in ("images", "labels"):
+        shutil.copytree(bdd100k / part / "100k", bdd100k / "100k", dirs_exist_ok=True)
+        shutil.rmtree(bdd100k / part)
+    dataset = open_dataset("daod_bdd100k_daytime_val")
+    assert (len(dataset), dataset.box_counts()) == (3, dict.fromkeys(SEVEN, 1))
+
+
+@needs_shared("formats")
+def test_the_real_2020_sample_by_day(empty_root):
+    empty_root.mkdir()
+    (empty_root / "bdd100k").symlink_to(SHARED / "formats/bdd100k_det20")
+    dataset = open_dataset("daod_bdd100k_daytime_train")
+    assert (len(dataset), len(dataset.boxes), dataset.box_counts()["car"]) == (1, 2, 2)
 
 
 def test_a_bad_bdd100k_frame_is_named(root):
