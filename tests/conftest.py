@@ -1,12 +1,26 @@
+import contextlib
+import ctypes
 import logging
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 import torch
 from detectron2.utils.logger import setup_logger
-from helpers import tiny_config, write_coco
-from hypothesis import settings
+from helpers import ROOT, needs_gpu, tiny_config, write_coco
+from hypothesis import HealthCheck, settings
+from torch.utils.cpp_extension import include_paths
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+from daod.layers import deform_attn, native
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny
 
@@ -43,3 +57,33 @@ def run_config(datasets, tmp_path):
         return base(datasets | {"OUTPUT_DIR": str(output)} | (overrides or {}))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def emulated_library(tmp_path_factory):
+    library, folder = tmp_path_factory.mktemp("cuda") / "emulated.so", ROOT / "tests/cuda_emulation"
+    includes = [f"-I{path}" for path in (folder, ROOT / "csrc", *include_paths())]
+    options = ["-std=c++20", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing"]
+    # A misaligned vector access, fatal on a GPU, is fatal here too.
+    options += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+    subprocess.run(["c++", *options, *includes, folder / "library.cpp", "-o", library], check=True)
+    return ctypes.CDLL(library)
+
+
+@pytest.fixture
+def emulated(emulated_library, monkeypatch):
+    """Sends CPU tensors down the GPU's path, into the emulated CUDA source."""
+    run = deform_attn._run
+    monkeypatch.setattr(deform_attn, "_run", lambda on_gpu, *inputs: run(True, *inputs))
+    monkeypatch.setattr(native, "takes_cuda_kernel", lambda tensor: True)
+    monkeypatch.setattr(native, "_library", lambda device: emulated_library)
+    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+
+
+@pytest.fixture(params=["cpu", "emulated", pytest.param("cuda", marks=needs_gpu)])
+def kernel_device(request):
+    """A device for each implementation of an operator."""
+    if request.param == "emulated":
+        request.getfixturevalue("emulated")
+    return "cuda" if request.param == "cuda" else "cpu"

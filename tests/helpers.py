@@ -52,6 +52,9 @@ def build_two_level_fpn(cfg, input_shape):
     return FPN(build_resnet_backbone(cfg, input_shape), ["res2", "res3"], 32)
 
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
 def needs_shared(folder):
     return pytest.mark.skipif(not (SHARED / folder).exists(), reason=f"../shared/{folder} is absent")
 

@@ -1,22 +1,17 @@
 """The operator on the CPU, on a GPU if there is one, and the CUDA source under emulation."""
 
-import contextlib
-import ctypes
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import ROOT, assert_identical
+from helpers import ROOT, assert_identical, needs_gpu
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.cpp_extension import include_paths
 
 from daod.layers import deform_attn, ms_deform_attn, native
 from daod.layers.deform_attn import grid_sample_attn
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 SHAPES = [(5, 7), (3, 2)]
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
@@ -174,33 +169,11 @@ def test_cuda_graph():
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
-def test_the_cuda_source_compiles(tmp_path):
-    source = ROOT / "csrc/deform_attn/launch.cu"
-    subprocess.run(
-        ["nvcc", "-std=c++17", "-arch=sm_90", "-ptx", source, "-o", tmp_path / "kernels.ptx"], check=True
-    )
-    assert ".add.v4.f32" in (tmp_path / "kernels.ptx").read_text()
-
-
-@pytest.fixture(scope="module")
-def emulated_library(tmp_path_factory):
-    library, folder = tmp_path_factory.mktemp("cuda") / "emulated.so", ROOT / "tests/cuda_emulation"
-    includes = [f"-I{path}" for path in (folder, ROOT / "csrc", *include_paths())]
-    options = ["-std=c++20", "-O1", "-shared", "-fPIC", "-fno-strict-aliasing"]
-    # A misaligned vector access, fatal on a GPU, is fatal here too.
-    options += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
-    subprocess.run(["c++", *options, *includes, folder / "library.cpp", "-o", library], check=True)
-    return ctypes.CDLL(library)
-
-
-@pytest.fixture
-def emulated(emulated_library, monkeypatch):
-    """Sends CPU tensors down the GPU's path, into the emulated CUDA source."""
-    run = deform_attn._run
-    monkeypatch.setattr(deform_attn, "_run", lambda on_gpu, *inputs: run(True, *inputs))
-    monkeypatch.setattr(native, "_library", lambda device: emulated_library)
-    monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))
+def test_the_cuda_sources_compile(tmp_path):
+    for source in ROOT.glob("csrc/*/cuda.cu"):
+        output = tmp_path / f"{source.parent.name}.ptx"
+        subprocess.run(["nvcc", "-std=c++17", "-arch=sm_90", "-ptx", source, "-o", output], check=True)
+    assert ".add.v4.f32" in (tmp_path / "deform_attn.ptx").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,11 @@
-// What the deformable-attention kernels share. All arithmetic is fp32, whatever the values' type.
+// What the deformable-attention kernels share.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-
-#include <cstdint>
+#include "../common/cuda.cuh"
 
 namespace daod {
 
 constexpr int kMaxLevels = 32;
-constexpr int kWarp = 32;
-constexpr unsigned kAllLanes = 0xffffffffu;
 constexpr float kNowhere = -2;  // a coordinate whose four corners all lie outside the map
 
 struct Level {
@@ -23,19 +17,6 @@ struct Sizes {
   int batch, cells, heads, channels, queries, levels, points;
   Level level[kMaxLevels];
 };
-
-// N channels that move in one instruction.
-template <typename T, int N>
-struct alignas(N * sizeof(T)) Pack {
-  T item[N];
-};
-
-template <typename T, int N>
-__device__ __forceinline__ Pack<T, N> load_if(bool wanted, const T* pointer) {
-  Pack<T, N> pack = {};
-  if (wanted) pack = *reinterpret_cast<const Pack<T, N>*>(pointer);
-  return pack;
-}
 
 // A sampling point in cells. NaN and far-away points become weightless and go nowhere.
 struct Point {

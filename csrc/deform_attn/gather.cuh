@@ -85,12 +85,7 @@ __global__ void __launch_bounds__(kGatherThreads)
         }
       }
     }
-    if (!gradient && active) {
-      Pack<T, N> result;
-#pragma unroll
-      for (int c = 0; c < N; ++c) result.item[c] = T(channels[c]);
-      *reinterpret_cast<Pack<T, N>*>(own_output) = result;
-    }
+    if (!gradient && active) store(own_output, channels);
   }
 }
 

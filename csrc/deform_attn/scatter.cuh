@@ -24,19 +24,6 @@ constexpr size_t scatter_shared_bytes(int threads) {
 
 extern __shared__ Record shared_records[];
 
-template <int N>
-__device__ __forceinline__ void atomic_add(float* to, const float (&from)[N]) {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-  if constexpr (N == 4) {
-    atomicAdd(reinterpret_cast<float4*>(to), make_float4(from[0], from[1], from[2], from[3]));
-  } else
-#endif
-  {
-#pragma unroll
-    for (int c = 0; c < N; ++c) atomicAdd(to + c, from[c]);
-  }
-}
-
 // Replaces each bin's count with the sum of the counts before it. Returns the total.
 __device__ __forceinline__ int exclusive_scan(int* bins, int* warp_totals) {
   int* own = bins + threadIdx.x * kSamplesPerThread;

@@ -11,7 +11,6 @@ from . import native
 
 Shapes = Sequence[Sequence[int]]
 
-_CUDA_TYPES = [torch.float32, torch.float16, torch.bfloat16]  # in the order of their codes in launch.cu
 _CUDA_MAX_LEVELS = 32
 
 
@@ -32,7 +31,7 @@ def ms_deform_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Te
     exact = torch.promote_types(value.dtype, torch.float32)
     locations, weights = locations.to(exact), weights.to(exact)
     exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    beyond_cuda = value.is_cuda and (value.dtype not in _CUDA_TYPES or len(shapes) > _CUDA_MAX_LEVELS)
+    beyond_cuda = value.is_cuda and (value.dtype not in native.CUDA_TYPES or len(shapes) > _CUDA_MAX_LEVELS)
     if exporting or beyond_cuda or not native.has_kernels(value.device.type):
         return grid_sample_attn(value, shapes, locations, weights)
     return torch.ops.daod.ms_deform_attn(
@@ -93,7 +92,7 @@ def _run(
     weights: Tensor,
     grad: Tensor | None = None,
 ) -> Any:
-    """The output or, given the output's gradient, the gradients of the three inputs."""
+    """The output or, given the output's gradient, the gradients of the three inputs in at least fp32."""
     batch, cells, heads, channels, queries, levels, points = sizes = _sizes(value, shapes, locations, weights)
     dtype, idle = value.dtype, 0 in sizes
     locations, weights = locations.contiguous(), weights.contiguous()
@@ -114,10 +113,10 @@ def _run(
         gradients = [torch.zeros_like(value, dtype=locations.dtype), new(locations), new(weights)]
     arguments = (value, locations, weights, output, *gradients, torch.tensor(shapes, device="cpu"), *sizes)
     if on_gpu and not idle:
-        native.call_cuda("deform_attn", value.device, *arguments, _CUDA_TYPES.index(dtype))
+        native.call_cuda("deform_attn", value.device, *arguments, native.CUDA_TYPES.index(dtype))
     elif not idle:
         native.call_cpu("deform_attn", *arguments, value.stride(1), value.stride(2), working == torch.float64)
-    return output.to(dtype) if grad is None else (gradients[0].to(dtype).contiguous(), *gradients[1:])
+    return output.to(dtype) if grad is None else (gradients[0].contiguous(), *gradients[1:])
 
 
 _INPUTS = "Tensor value, SymInt[] shapes, Tensor locations, Tensor weights"
@@ -137,7 +136,7 @@ def _fake_forward(value: Tensor, shapes: list[int], locations: Tensor, weights: 
 def _fake_backward(
     value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor, grad: Tensor
 ) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in (value, locations, weights))
+    return tuple(locations.new_empty(tensor.shape) for tensor in (value, locations, weights))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -148,7 +147,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     value, locations, weights = ctx.saved_tensors
     grad_value, *others = torch.ops.daod.ms_deform_attn_backward(value, ctx.shapes, locations, weights, grad)
-    return grad_value, None, *others
+    return grad_value.to(value.dtype), None, *others
 
 
 torch.library.register_autograd("daod::ms_deform_attn", _backward, setup_context=_save)

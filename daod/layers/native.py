@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+CUDA_TYPES = [torch.float32, torch.float16, torch.bfloat16]  # kernels are given a type's index
+
 
 @functools.cache
 def _library(device_type: str) -> ctypes.CDLL | None:
@@ -18,6 +20,16 @@ def _library(device_type: str) -> ctypes.CDLL | None:
 @torch.compiler.assume_constant_result
 def has_kernels(device_type: str) -> bool:
     return _library(device_type) is not None
+
+
+def takes_cuda_kernel(tensor: Tensor) -> bool:
+    return tensor.is_cuda and tensor.dtype in CUDA_TYPES and has_kernels("cuda")
+
+
+def packed_boxes(boxes: Tensor) -> Tensor:
+    """Boxes as the kernels load them: fp32, each in one aligned piece."""
+    boxes = boxes.detach().float().contiguous()
+    return boxes.clone() if boxes.storage_offset() % 4 else boxes
 
 
 def _to_c(value: Tensor | float | None) -> Any:

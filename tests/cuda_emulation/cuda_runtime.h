@@ -5,6 +5,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -13,13 +14,14 @@
 
 #define __global__
 #define __device__
-#define __shared__
+#define __shared__ static
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __CUDA_ARCH__ 900
 #define CUDART_VERSION 13000
 
+using std::max;
 using std::min;
 
 struct alignas(8) float2 {
@@ -39,6 +41,11 @@ template <typename T>
 T atomicAdd(T* to, T value) {
   return (*to += value) - value;
 }
+inline void atomicMax(int* to, int value) { *to = max(*to, value); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline void atomicAdd(float4* to, float4 v) { *to = {to->x + v.x, to->y + v.y, to->z + v.z, to->w + v.w}; }
 
 namespace emulation {
@@ -91,6 +98,24 @@ inline void run_block() {
 }  // namespace emulation
 
 inline void __syncthreads() { emulation::block_barrier.wait(blockDim.x); }
+inline int __syncthreads_count(bool vote) {
+  static bool votes[1024];
+  votes[threadIdx.x] = vote;
+  __syncthreads();
+  const int count = std::count(votes, votes + blockDim.x, true);
+  __syncthreads();
+  return count;
+}
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  static bool votes[1024];
+  const unsigned warp = threadIdx.x / 32;
+  votes[threadIdx.x] = vote;
+  emulation::warp_barriers[warp].wait(32);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(votes[32 * warp + lane]) << lane;
+  emulation::warp_barriers[warp].wait(32);
+  return bits;
+}
 template <typename T>
 T __shfl_sync(unsigned, T value, int lane, int width) {
   return emulation::shuffle(value, threadIdx.x / width * width + lane % width);

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from ...layers import boxes as box_ops
 from ...layers import keyed_uniform
+from ...layers.overlap import best_overlaps
 from ...structures import Labels, Rows
 
-_LABELS_AT_ONCE = 8  # bounds the IoU matrix: an image has hundreds of thousands of anchors
 IGNORED, NEGATIVE, POSITIVE = -1, 0, 1
 
 
@@ -29,18 +29,9 @@ class Samples(Rows):
 
 def match(candidates: Tensor, labels: Labels, matcher: Matcher) -> tuple[Tensor, Tensor]:
     """Detectron2's matcher for a batch: each candidate's label index and its verdict, both [B, A]."""
-    label_boxes = torch.where(labels.valid[..., None], labels.boxes, 0)
-    best_iou = label_boxes.new_zeros(len(labels), candidates.shape[-2])
-    best_label = torch.zeros_like(best_iou, dtype=torch.int64)
-    is_a_labels_best = torch.zeros_like(best_iou, dtype=torch.bool)
-    for start in range(0, label_boxes.shape[1], _LABELS_AT_ONCE):
-        iou = box_ops.pairwise_iou(label_boxes[:, start : start + _LABELS_AT_ONCE], candidates)
-        part_iou, part_label = iou.max(1)
-        best_label = torch.where(part_iou > best_iou, part_label + start, best_label)
-        best_iou = torch.maximum(best_iou, part_iou)
-        if matcher.allow_low_quality_matches:
-            # The floor keeps a label that overlaps nothing from claiming every anchor.
-            is_a_labels_best |= iou.sub_(iou.amax(2, keepdim=True).clamp(min=1e-12)).amax(1) >= 0
+    best_iou, best_label, is_a_labels_best = best_overlaps(
+        candidates, labels.boxes, labels.valid, matcher.allow_low_quality_matches
+    )
     verdicts = torch.full_like(best_label, matcher.labels[0], dtype=torch.int8)
     for threshold, verdict in zip(matcher.thresholds[1:-1], matcher.labels[1:], strict=True):
         verdicts.masked_fill_(best_iou >= threshold, verdict)

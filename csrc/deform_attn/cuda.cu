@@ -1,6 +1,4 @@
 // Multi-scale deformable attention on NVIDIA GPUs: the entry point, and the choice of launch shapes.
-#include <climits>
-
 #include "gather.cuh"
 #include "scatter.cuh"
 
@@ -19,25 +17,11 @@ struct Call {
   cudaStream_t stream;
 };
 
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The smallest power of two, up to a warp, that covers a head.
 int lanes_for(int packs) {
   int lanes = 1;
   while (lanes < packs && lanes < kWarp) lanes *= 2;
   return lanes;
-}
-
-template <typename Kernel, typename... Arguments>
-cudaError_t launch(Kernel kernel, int64_t blocks, int threads, size_t shared_bytes, cudaStream_t stream,
-                   Arguments... arguments) {
-  if (blocks > INT_MAX) return cudaErrorInvalidConfiguration;
-  cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(blocks);
-  config.blockDim = dim3(threads);
-  config.dynamicSmemBytes = shared_bytes;
-  config.stream = stream;
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 
 template <typename T, int N>
@@ -78,10 +62,9 @@ cudaError_t run(const Call& c) {
 }  // namespace
 }  // namespace daod
 
-// Returns null, or the error's text. Forward if grad_value is null. Otherwise `output` is the output's
-// gradient, and grad_value is fp32 and must start at zero. `shapes` is in host memory. `type` is 0 for
-// fp32 values, 1 for fp16 and 2 for bf16. No size may be zero.
-extern "C" __attribute__((visibility("default"))) const char* deform_attn(
+// Forward if grad_value is null. Otherwise `output` is the output's gradient, and grad_value is fp32 and
+// must start at zero. `shapes` is in host memory. No size may be zero.
+DAOD_CUDA_ENTRY deform_attn(
     void* value, const float2* locations, const float* weights, void* output, float* grad_value,
     float2* grad_locations, float* grad_weights, const int64_t* shapes, int64_t batch, int64_t cells,
     int64_t heads, int64_t channels, int64_t queries, int64_t levels, int64_t points, int64_t type,
@@ -95,7 +78,5 @@ extern "C" __attribute__((visibility("default"))) const char* deform_attn(
     call.sizes.level[l] = {int(shapes[2 * l]), int(shapes[2 * l + 1]), start};
     start += shapes[2 * l] * shapes[2 * l + 1];
   }
-  cudaError_t error = cudaSetDevice(device);
-  if (!error) error = type == 0 ? run<float>(call) : type == 1 ? run<__half>(call) : run<__nv_bfloat16>(call);
-  return error ? cudaGetErrorString(error) : nullptr;
+  return on_device(device, [&] { return with_type(type, [&](auto zero) { return run<decltype(zero)>(call); }); });
 }
