@@ -3,6 +3,7 @@
 import difflib
 import functools
 import operator
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,10 @@ def add_daod_config(cfg: CfgNode) -> None:
 def _add_trainer_config(cfg: CfgNode) -> None:
     # Detectron2 defaults that daod changes.
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.cuda.is_available():  # decoding large PNGs for a fast GPU takes a dozen cores
+        cfg.DATALOADER.NUM_WORKERS = min(
+            max(len(os.sched_getaffinity(0)) // torch.cuda.device_count() - 2, 2), 16
+        )
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
     cfg.DATALOADER.ASPECT_RATIO_GROUPING = False
     cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"  # of all gradients together, not of each tensor
@@ -46,6 +51,12 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # Stop after this many non-finite steps in a row. Each of them is skipped.
     cfg.SOLVER.MAX_SKIPPED_STEPS = 20
 
+    # Fuse memory-bound parts of the step with torch.compile: "always", "never", or "auto", which does
+    # so for GPU runs that are long enough to repay it.
+    cfg.SOLVER.COMPILE = "auto"
+    # On one GPU, replay training steps and test batches of a recurring shape as CUDA graphs.
+    cfg.MODEL.CUDA_GRAPHS = True
+
     cfg.TEACHER = CfgNode()
     # After each step: teacher = EMA * teacher + (1 - EMA) * student.
     cfg.TEACHER.EMA = 0.9996
@@ -56,6 +67,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEST.MODELS = ("teacher", "student")
     # Test images per pass and rank. Only images of one size share a pass.
     cfg.TEST.IMS_PER_BATCH = 4
+    # Test in mixed precision on a GPU. A CPU tests in fp32.
+    cfg.TEST.AMP = True
 
     # With INPUT.CROP.ENABLED: the share of images that is cropped, and short sides to resize to before.
     cfg.INPUT.CROP.PROB = 1.0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
@@ -24,6 +24,10 @@ class Rows:
             if isinstance(value, Rows | Tensor):
                 changed[field.name] = value.map(function) if isinstance(value, Rows) else function(value)
         return replace(self, **changed)
+
+    def tensors(self) -> Iterator[Tensor]:
+        for value in vars(self).values():
+            yield from value.tensors() if isinstance(value, Rows) else [value] * isinstance(value, Tensor)
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))

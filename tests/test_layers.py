@@ -1,13 +1,14 @@
+import pytest
 import torch
 import torchvision
 from detectron2.modeling.box_regression import Box2BoxTransform
-from helpers import assert_identical, random_boxes, tiny_config
+from helpers import assert_identical, gradient, needs_gpu, random_boxes, tiny_config
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 from daod.layers import boxes as box_ops
-from daod.layers import keyed_uniform, scale_gradient
+from daod.layers import fused_backbone, fused_relu, keyed_uniform, scale_gradient
 from daod.modeling import build_method
 
 seeds = st.integers(0, 2**31 - 1)
@@ -38,12 +39,29 @@ def test_box_arithmetic_matches_torchvision_and_detectron2(seed):
     torch.testing.assert_close(box_ops.decode(deltas, first, weights), stock.apply_deltas(deltas, first))
 
 
-def test_folded_norms_compute_the_same():
-    backbone = build_method(tiny_config({"MODEL.RESNETS.NORM": "FrozenBN"})).backbone
-    for buffer in backbone.buffers():
-        buffer.uniform_(0.5, 1.5)
-    images = torch.randn(1, 3, 32, 32)
-    with torch.autocast("cpu", torch.bfloat16):
-        folded = backbone(images)["p2"]
-    exact = backbone(images)["p2"]
-    assert 0 < (folded - exact).norm() / exact.norm() < 0.02
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize(
+    "depth", [{}, {"MODEL.RESNETS.DEPTH": 50, "MODEL.RESNETS.RES2_OUT_CHANNELS": 256}], ids=["18", "50"]
+)
+def test_fused_layers_compute_what_detectron2s_do(device, depth, monkeypatch):
+    settings = {"MODEL.RESNETS.NORM": "FrozenBN", "MODEL.BACKBONE.FREEZE_AT": 0, "MODEL.DEVICE": device}
+    model, images = build_method(tiny_config(settings | depth)), torch.randn(2, 3, 32, 48, device=device)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+    def outputs_and_gradient(dtype):
+        for module in (fused_backbone, fused_relu):  # fp32 through the fused code allows a tight tolerance
+            monkeypatch.setattr(module, "half_type", lambda tensor: dtype)
+        logits = model.proposal_generator.predict(model.backbone(images)).logits
+        return logits, gradient(model, logits.square().sum())
+
+    for _ in range(2):  # the second round finds the first one's norms in the cache
+        for buffer in model.backbone.buffers():
+            buffer.uniform_(0.5, 1.5)
+        for fused, stock in zip(outputs_and_gradient(torch.float32), outputs_and_gradient(None), strict=True):
+            assert 0 < (fused - stock).norm() / stock.norm() < 2e-3
+
+
+def test_linear_relu():
+    tensors = [torch.randn(size, requires_grad=True) for size in ((5, 3), (4, 3), (4,))]
+    outputs = torch.ops.daod.linear_relu(*tensors), torch.nn.functional.linear(*tensors).relu()
+    torch.testing.assert_close(*((out, torch.autograd.grad(out.square().sum(), tensors)) for out in outputs))

@@ -78,7 +78,10 @@ def test_padded_detections_equal_detectron2s():
     ours, stock = (model.eval() for model in twins({"INPUT.FORMAT": "RGB", "TEST.DETECTIONS_PER_IMAGE": 30}))
     batch = random_batch([0, 0])
     with torch.no_grad():
-        found, results = ours.detect(batch), stock([{"image": image} for image in batch.images])
+        found, results = (
+            ours.detections(batch.images, batch.sizes),
+            stock([{"image": image} for image in batch.images]),
+        )
     for image, result in enumerate(results):
         expected, valid = result["instances"], found.valid[image]
         assert len(expected) > 5

@@ -86,7 +86,7 @@ def test_pseudo_labels_are_the_detections_above_the_threshold():
     cfg, batch = tiny_config({"TEST.DETECTIONS_PER_IMAGE": 100}), random_batch([0, 0])
     model = build_method(cfg)
     teacher = build_teacher(cfg, model)
-    found = teacher.detect(batch)
+    found = teacher.detections(batch.images, batch.sizes)
     model.pseudo_threshold = found.scores[found.valid].median().item()
     labels = model.pseudo_labels(teacher, batch)
     assert isinstance(labels, Labels) and 0 < labels.valid.sum() < found.valid.sum()

@@ -52,7 +52,7 @@ def test_huber_and_its_moving_sigma():
 
     def end_step(applied=True):
         with EventStorage() as storage:
-            hook.trainer = SimpleNamespace(step_applied=applied, storage=storage)
+            hook.trainer = SimpleNamespace(step_applied=applied, logs_step=True, storage=storage)
             hook.after_step()
         return huber.sigma.item()
 

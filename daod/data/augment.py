@@ -10,11 +10,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..layers import keyed_uniform
+from ..layers.compiled import compiled
 from ..structures import Batch, inside
 
 
+def _channels(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    return images[:, :1], images[:, 1:2], images[:, 2:3]
+
+
 def grey(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = _channels(images)
     return 0.299 * red + 0.587 * green + 0.114 * blue
 
 
@@ -28,9 +33,9 @@ def blend(images: Tensor, valid: Tensor, factors: Tensor, kinds: Tensor) -> Tens
 
 def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     """Rotate each image's HSV hue by `turns` [B] of the colour circle."""
-    red, green, blue = images.split(1, dim=1)
-    value = images.amax(1, keepdim=True)
-    chroma = value - images.amin(1, keepdim=True)
+    red, green, blue = _channels(images)
+    value = red.maximum(green).maximum(blue)
+    chroma = value - red.minimum(green).minimum(blue)
     not_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
     sixths = torch.where(value == red, green - blue, not_red) / chroma.clamp(min=1e-8)
     phases = 5 - 2 * torch.arange(3, device=images.device).view(3, 1, 1)
@@ -47,6 +52,11 @@ def blur(images: Tensor, valid: Tensor, sigmas: Tensor, radius: int) -> Tensor:
     planes = F.conv2d(planes, kernels[:, None, :, None], padding=(radius, 0), groups=len(kernels))
     colours, coverage = planes[0].unflatten(0, (-1, 4)).split([3, 1], dim=1)
     return colours / coverage.clamp(min=1e-6)
+
+
+@compiled
+def _to_bytes(images: Tensor, valid: Tensor) -> Tensor:
+    return ((images * 255).round_().byte() * valid).contiguous(memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True)
@@ -67,22 +77,28 @@ class Photometric:
         """The batch with its strong view."""
         if not (self.jitter_prob or self.grey_prob or self.blur_prob):
             return batch
-        images, valid = batch.images.contiguous() / 255, inside(batch.sizes, *batch.images.shape[2:])
+        valid = inside(batch.sizes, *batch.images.shape[2:])
         jitter_coin, grey_coin, blur_coin, sigma = keyed_uniform(batch.keys, "photometric", 4).unbind(1)
-        if self.jitter_prob:
-            images = self._jitter(images, valid, batch.keys, jitter_coin < self.jitter_prob)
-        if self.grey_prob:
-            images = torch.where(grey_coin.view(-1, 1, 1, 1) < self.grey_prob, grey(images), images)
+        draws = (2 * keyed_uniform(batch.keys, "jitter", 4) - 1) * (jitter_coin < self.jitter_prob)[:, None]
+        amounts = torch.stack([draws[:, kind] * strength for kind, strength in enumerate(self.jitter)], 1)
+        order = keyed_uniform(batch.keys, "jitter order", 3).argsort(1)
+        images = self._recoloured(batch.images, valid, amounts, order, grey_coin < self.grey_prob)
         if self.blur_prob:
             low, high = self.blur_sigma
             sigmas = torch.where(blur_coin < self.blur_prob, low + sigma * (high - low), 1e-3)
             images = blur(images, valid, sigmas, radius=math.ceil(3 * high))
-        return replace(batch, strong=(images * 255).round_().byte() * valid)
+        return replace(batch, strong=_to_bytes(images, valid))
 
-    def _jitter(self, images: Tensor, valid: Tensor, keys: Tensor, chosen: Tensor) -> Tensor:
-        """Brightness, contrast and saturation in a random order, then hue."""
-        draws = (2 * keyed_uniform(keys, "jitter", 4) - 1) * chosen[:, None]
-        amounts = torch.stack([draws[:, kind] * strength for kind, strength in enumerate(self.jitter)], 1)
-        for kinds in keyed_uniform(keys, "jitter order", 3).argsort(1).split(1, dim=1):
-            images = blend(images, valid, 1 + amounts.gather(1, kinds), kinds)
-        return shift_hue(images, amounts[:, 3]) if self.jitter[3] else images
+    @compiled
+    def _recoloured(
+        self, images: Tensor, valid: Tensor, amounts: Tensor, order: Tensor, greyed: Tensor
+    ) -> Tensor:
+        """Brightness, contrast and saturation in each image's `order`, then hue, then greyscale."""
+        images = images.contiguous() / 255
+        if self.jitter_prob:
+            for turn in range(3):
+                kinds = order[:, turn, None]
+                images = blend(images, valid, 1 + amounts.gather(1, kinds), kinds)
+            if self.jitter[3]:
+                images = shift_hue(images, amounts[:, 3])
+        return torch.where(greyed.view(-1, 1, 1, 1), grey(images), images) if self.grey_prob else images

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,7 +74,7 @@ class _Stream:
         return _Example(view.image, torch.from_numpy(boxes[kept]), classes, np.random.randint(2**31))
 
 
-def _collate(examples: list[_Example], height: int, width: int) -> Batch:
+def _collate(examples: list[_Example], height: int, width: int, label_slots: int) -> Batch:
     pixels = np.zeros((len(examples), height, width, 3), dtype=np.uint8)
     for canvas, example in zip(pixels, examples, strict=True):
         canvas[: example.image.shape[0], : example.image.shape[1]] = example.image
@@ -81,7 +82,9 @@ def _collate(examples: list[_Example], height: int, width: int) -> Batch:
         images=torch.from_numpy(pixels).permute(0, 3, 1, 2),
         sizes=torch.tensor([example.image.shape[:2] for example in examples]),
         keys=torch.tensor([example.key for example in examples], dtype=torch.int32),
-        labels=Labels.pad([example.boxes for example in examples], [example.classes for example in examples]),
+        labels=Labels.pad(
+            [example.boxes for example in examples], [example.classes for example in examples], label_slots
+        ),
     )
 
 
@@ -134,12 +137,17 @@ class PairedBatches(_Prefetched):
             self.streams.append(_Stream(target, batch, (cfg.SEED, 1), skip_empty=False))
         self.geometry, self.size_divisibility = _training_geometry(cfg), size_divisibility
         self.rank, self.ranks = comm.get_rank(), comm.get_world_size()
+        # A GPU's kernels skip empty slots, and one width for the whole run lets its steps be replayed.
+        fullest = max(int(np.bincount(dataset.box_images).max(initial=1)) for dataset in source)
+        self.label_slots = round_up(fullest, 8) if cfg.MODEL.DEVICE.startswith("cuda") else 8
 
     def load(self, index: int) -> list[Batch]:
         sides = [stream.examples(index, self.rank, self.ranks, self.geometry) for stream in self.streams]
-        largest = np.max([example.image.shape[:2] for examples in sides for example in examples], axis=0)
-        height, width = (round_up(int(side), self.size_divisibility) for side in largest)
-        return [_collate(examples, height, width) for examples in sides]
+        sizes = {example.image.shape[:2] for examples in sides for example in examples}
+        # Each new shape costs the convolutions a search, so a batch that needs padding anyway is rounded up.
+        multiple = math.lcm(self.size_divisibility, 32 if len(sizes) > 1 else 1)
+        height, width = (round_up(max(lengths), multiple) for lengths in zip(*sizes, strict=True))
+        return [_collate(examples, height, width, self.label_slots) for examples in sides]
 
 
 class _TestBatches(_Prefetched):

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
+from detectron2.layers import FrozenBatchNorm2d
 from detectron2.solver import build_lr_scheduler
 
 from ..modeling.build import detector_config
@@ -42,7 +43,13 @@ class TeacherUpdate(HookBase):
 
     def before_train(self) -> None:
         student = self.trainer.student.network.state_dict()
-        pairs = [(tensor, student[key]) for key, tensor in self.trainer.teacher.state_dict().items()]
+        teacher = self.trainer.teacher
+        frozen = {name for name, module in teacher.named_modules() if isinstance(module, FrozenBatchNorm2d)}
+        pairs = [
+            (own, student[key])
+            for key, own in teacher.state_dict().items()
+            if key.rpartition(".")[0] not in frozen
+        ]
         self.averaged = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
         self.counters = [pair for pair in pairs if not pair[0].is_floating_point()]
 

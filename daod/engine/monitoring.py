@@ -32,7 +32,7 @@ class PseudoLabelCounts(HookBase):
             labels = inputs.target.labels
             self.boxes.index_add_(0, labels.classes.flatten(), labels.valid.flatten().float())
             self.images += len(labels)
-        if self.images and (is_due(trainer.iter, LOG_PERIOD) or trainer.iter + 1 == trainer.max_iter):
+        if self.images and trainer.logs_step:
             *boxes, images = sum_over_ranks(
                 torch.cat([self.boxes, self.boxes.new_tensor([self.images])])
             ).tolist()

@@ -13,6 +13,7 @@ from torch import nn
 
 from ..data import Dataset
 from ..evaluation import Score, evaluate
+from ..modeling import BatchPredictor
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +39,9 @@ def score_detectors(
     output = Path(cfg.OUTPUT_DIR, folder)
     scores: dict[str, dict[str, Score]] = {}
     for role, detector in detectors.items():
+        predictor = BatchPredictor(cfg, detector)
         for name, dataset in zip(short_names(datasets), datasets, strict=True):
-            score = evaluate(cfg, detector, dataset, output / f"{name}_{role}_detections.json")
+            score = evaluate(cfg, predictor, dataset, output / f"{name}_{role}_detections.json")
             logger.info("%s on %s, %s:\n%s", role.capitalize(), dataset.name, when, score.table())
             scores.setdefault(role, {})[name] = score
     if scores and comm.is_main_process():

@@ -18,15 +18,18 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..data import Domains, PairedBatches, Photometric
+from ..data.prefetch import DevicePrefetcher
 from ..distributed import sum_over_ranks
 from ..errors import DaodError
 from ..evaluation import Score
+from ..layers.compiled import compiling
+from ..layers.precision import autocast, autocast_dtype
 from ..modeling import Stage, StepInputs, build_method, build_teacher
 from ..structures import Batch
 from . import hooks, monitoring
+from .acceleration import pays_to_compile, step_replays
 from .checkpoint import model_content
 from .optimizer import build_optimizer
-from .precision import autocast_dtype
 from .weight_files import Weights
 from .weights import load_weights
 
@@ -112,51 +115,89 @@ class Trainer(TrainerBase):
     def stage(self) -> Stage:
         return self.stage_at(self.iter)
 
+    @property
+    def logs_step(self) -> bool:
+        """Whether the log is written after this step. Reading a tensor at other times makes the GPU wait."""
+        return hooks.is_due(self.iter, monitoring.LOG_PERIOD) or self.iter + 1 == self.max_iter
+
     def train(self) -> None:
         """Run the remaining steps. After an error no hook's `after_train` runs."""
         self.iter = self.start_iter
-        self._batches = self._load_batches()
-        with EventStorage(self.start_iter) as self.storage, contextlib.closing(self._batches):
+        self.compiles = pays_to_compile(self.cfg, self.max_iter - self.start_iter)
+        self.replays = step_replays(self.cfg, [*self.student.modules(), *self._hooks])
+        with (
+            EventStorage(self.start_iter) as self.storage,
+            contextlib.closing(self.load_batches()) as batches,
+        ):
+            self._batches = DevicePrefetcher(batches, self.device)
             self.before_train()
             for step in range(self.start_iter, self.max_iter):
                 self.iter = step
+                if step in (self.start_iter, self.stage.start):
+                    self._start_stage()
                 self.before_step()
                 self.run_step()
                 self.after_step()
             self.iter = self.max_iter
+            self.replays.clear()
             self.after_train()
 
-    def _load_batches(self) -> Generator[list[Batch], None, None]:
+    def _stage_config(self, stage: Stage) -> CfgNode:
+        cfg = self.cfg.clone()
+        cfg.merge_from_list([item for pair in stage.input_overrides for item in pair])
+        return cfg
+
+    def _start_stage(self) -> None:
+        steps = next(steps for _, steps in self.schedule if self.iter in steps)
+        logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, steps.stop - 1)
+        settings = self._stage_config(self.stage).INPUT
+        self._augmentations = [Photometric.from_config(settings[key]) for key in ("SOURCE_AUG", "TARGET_AUG")]
+        self.replays.clear()
+
+    def load_batches(self) -> Generator[list[Batch], None, None]:
+        """Each remaining step's source batch, and its target batch if its stage has one."""
         for stage, steps in self.schedule:
             if steps := range(max(steps.start, self.start_iter), steps.stop):
-                logger.info("Stage '%s': steps %d to %d", stage.name, steps.start, steps.stop - 1)
-                cfg = self.cfg.clone()
-                cfg.merge_from_list([item for pair in stage.input_overrides for item in pair])
-                self._augmentations = [
-                    Photometric.from_config(cfg.INPUT[key]) for key in ("SOURCE_AUG", "TARGET_AUG")
-                ]
-                target = self.domains.target if stage.loads_target else []
+                cfg, target = self._stage_config(stage), self.domains.target if stage.loads_target else []
                 batches = PairedBatches(cfg, self.domains.source, target, self.student.size_divisibility)
                 yield from batches.iterate(steps, cfg)
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, self.half_dtype, enabled=self.half_dtype is not None)
-
     def run_step(self) -> None:
         started = time.perf_counter()
-        batches = [batch.to(self.device) for batch in next(self._batches)]
-        self.storage.put_scalar("data_time", time.perf_counter() - started)
+        batches = self._batches.take()
+        waited = time.perf_counter() - started
         # For parts that use PyTorch's own generator, such as dropout: nothing to save for a resume.
         torch.manual_seed(
             np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()]).generate_state(1)[0]
         )
-        self.optimizer.zero_grad()
         try:
-            self.inputs = self._prepare(batches)
-            passes = [self._backward(inputs, last=inputs is self.inputs[-1]) for inputs in self.inputs]
+            inputs, losses, gradients = self.replays(
+                self._gradients, batches, self.student.variant(self.iter)
+            )
         except torch.OutOfMemoryError as error:
             raise DaodError("out of memory: raise SOLVER.ACCUMULATION_STEPS to split the batch") from error
-        self._update({name: torch.stack([losses[name] for losses in passes]).mean() for name in passes[0]})
+        self.inputs = [replace(one_pass, step=self.iter) for one_pass in inputs]
+        for parameter, gradient in gradients.items():  # each CUDA graph has its own
+            parameter.grad = gradient
+        started = time.perf_counter()
+        self._batches.fetch_ahead()
+        self.storage.put_scalar("data_time", waited + time.perf_counter() - started)
+        self._update(losses, [parameter for parameter, gradient in gradients.items() if gradient is not None])
+
+    def _gradients(
+        self, batches: list[Batch]
+    ) -> tuple[list[StepInputs], dict[str, Tensor], dict[Tensor, Tensor | None]]:
+        """All of a step that never waits for the device: the passes' inputs, the losses and the gradients."""
+        self.optimizer.zero_grad()
+        with compiling(self.compiles):
+            inputs = self._prepare(batches)
+            passes = [self._backward(one_pass, last=one_pass is inputs[-1]) for one_pass in inputs]
+        means = torch.stack([torch.stack([*losses.values()]) for losses in passes]).mean(0)
+        return (
+            inputs,
+            dict(zip(passes[0], means, strict=True)),
+            {p: p.grad for p in self.student.parameters()},
+        )
 
     @torch.no_grad()
     def _prepare(self, batches: list[Batch]) -> list[StepInputs]:
@@ -165,7 +206,7 @@ class Trainer(TrainerBase):
         pairs = zip(batches, self._augmentations, strict=False)
         sides = [[augment(chunk) for chunk in batch.chunks(passes)] for batch, augment in pairs]
         if stage.pseudo_labels:
-            with self._autocast():
+            with autocast(self.device, self.half_dtype):
                 sides[1] = [replace(c, labels=self.student.pseudo_labels(self.teacher, c)) for c in sides[1]]
         teacher = None if stage.burn_in else self.teacher
         chunks = zip(*map(_with_mean_boxes, sides), strict=True)
@@ -174,19 +215,20 @@ class Trainer(TrainerBase):
     def _backward(self, inputs: StepInputs, last: bool) -> dict[str, Tensor]:
         shared = isinstance(self.model, DistributedDataParallel)
         with self.model.no_sync() if shared and not last else contextlib.nullcontext():  # type: ignore[operator]
-            with self._autocast():
+            with autocast(self.device, self.half_dtype):
                 losses = self.model(inputs)
-            self.scaler.scale(sum(losses.values()) / len(self.inputs)).backward()
+            self.scaler.scale(sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION_STEPS).backward()
         return {name: loss.detach().float() for name, loss in losses.items()}
 
-    def _update(self, losses: dict[str, Tensor]) -> None:
+    def _update(self, losses: dict[str, Tensor], parameters: list[Tensor]) -> None:
         """Apply the gradient, unless it or a loss is non-finite on any rank."""
         clip = self.cfg.SOLVER.CLIP_GRADIENTS
         self.scaler.unscale_(self.optimizer)
-        parameters = [parameter for parameter in self.student.parameters() if parameter.grad is not None]
         norm = nn.utils.get_total_norm(
             [p.grad for p in parameters if p.grad is not None], clip.NORM_TYPE, foreach=True
         )
+        if clip.ENABLED:
+            nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
         means = sum_over_ranks(torch.stack([*losses.values(), norm])) / comm.get_world_size()
         values = dict(zip([*losses, "grad_norm"], means.tolist(), strict=True))
         broken = [name for name, value in values.items() if not np.isfinite(value)]
@@ -195,8 +237,6 @@ class Trainer(TrainerBase):
         if broken:
             logger.warning("Step %d is skipped: not finite: %s", self.iter, ", ".join(broken))
         else:
-            if clip.ENABLED:
-                nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
             self.scaler.step(self.optimizer)
             self.storage.put_scalars(total_loss=sum(values[name] for name in losses), **values)
         self.scaler.update()

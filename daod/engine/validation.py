@@ -76,6 +76,7 @@ _CHOICES: dict[str, list[object]] = {
     "MRT.MAE.DECAY": ["hard", "linear", "none"],
     "MRT.RETRAIN.WEIGHTS": ["mae", "source", "initial"],
     "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
+    "SOLVER.COMPILE": ["auto", "always", "never"],
     "INPUT.FORMAT": ["RGB", "BGR"],
     "INPUT.RANDOM_FLIP": ["horizontal", "vertical", "none"],
     "SOLVER.CLIP_GRADIENTS.CLIP_TYPE": ["norm"],

@@ -3,19 +3,17 @@
 import contextlib
 import io
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_context
 from detectron2.evaluation.fast_eval_api import COCOeval_opt
 from detectron2.utils import comm
 from pycocotools.coco import COCO
 from tabulate import tabulate
-from torch import nn
 
 from ..data import Dataset, build_test_loader
 
@@ -33,16 +31,15 @@ class Score:
         return "\n".join([table, *(f"{name}: {value}" for name, value in facts.items())])
 
 
-def evaluate(cfg: CfgNode, detector: nn.Module, dataset: Dataset, output: Path) -> Score:
-    """Score a detector and write its detections to `output`. Every rank takes part and gets the score."""
+def evaluate(cfg: CfgNode, predictor: Callable[[Any], Any], dataset: Dataset, output: Path) -> Score:
+    """Score a `BatchPredictor` and write its detections to `output`. Every rank must take part."""
     rows = [np.zeros((0, 7))]
-    with inference_context(detector), torch.no_grad():
-        for inputs in build_test_loader(cfg, dataset):
-            for example, result in zip(inputs, detector(inputs), strict=True):
-                found = result["instances"].to("cpu")
-                image = np.full(len(found), example["index"])
-                columns = (found.pred_classes, found.scores, found.pred_boxes.tensor)
-                rows.append(np.column_stack([image, *(column.numpy() for column in columns)]))
+    for inputs in build_test_loader(cfg, dataset):
+        for example, result in zip(inputs, predictor(inputs), strict=True):
+            found = result["instances"]
+            image = np.full(len(found), example["index"])
+            columns = (found.pred_classes, found.scores.float(), found.pred_boxes.tensor)
+            rows.append(np.column_stack([image, *(column.numpy() for column in columns)]))
     detections = np.concatenate(comm.all_gather(np.concatenate(rows)))
     detections = detections[np.argsort(detections[:, 0], kind="stable")]
     if comm.is_main_process():

@@ -10,6 +10,8 @@ import zlib
 import torch
 from torch import Tensor
 
+from .compiled import compiled
+
 
 def _mix(bits: Tensor) -> Tensor:
     """MurmurHash3's 32-bit finaliser. The masks make int32's arithmetic shifts logical."""
@@ -18,13 +20,21 @@ def _mix(bits: Tensor) -> Tensor:
     return bits ^ ((bits >> 16) & 0xFFFF)
 
 
+def _salt(purpose: str) -> int:
+    return zlib.crc32(purpose.encode()) >> 1
+
+
 def fold_in(keys: Tensor, purpose: str) -> Tensor:
     """Keys [B] int32 whose draws are independent of those of `keys` and of other purposes."""
-    return _mix(keys ^ (zlib.crc32(purpose.encode()) >> 1))
+    return _mix(keys ^ _salt(purpose))
+
+
+@compiled
+def _uniform(keys: Tensor, count: int) -> Tensor:
+    counters = _mix(torch.arange(count, dtype=torch.int32, device=keys.device))
+    return (_mix(counters + _mix(keys)[:, None]) & 0xFFFFFF) * 2.0**-24
 
 
 def keyed_uniform(keys: Tensor, purpose: str, *shape: int) -> Tensor:
     """[B, *shape] float32 draws from U[0, 1)."""
-    counters = _mix(torch.arange(math.prod(shape), dtype=torch.int32, device=keys.device))
-    bits = _mix(counters + fold_in(keys, purpose)[:, None])
-    return ((bits & 0xFFFFFF) * 2.0**-24).view(len(keys), *shape)
+    return _uniform(keys ^ _salt(purpose), math.prod(shape)).view(len(keys), *shape)

@@ -4,12 +4,14 @@ from .build import build_method, build_teacher
 from .detr import DeformableDETR
 from .method import Method, Stage, StepInputs
 from .mrt import MRT
+from .predictor import BatchPredictor
 from .rcnn import PaddedRCNN
 from .soccer import SOCCER
 
 __all__ = [
     "MRT",
     "SOCCER",
+    "BatchPredictor",
     "DeformableDETR",
     "Method",
     "PaddedRCNN",

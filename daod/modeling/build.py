@@ -5,13 +5,13 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from torch import nn
 
-from ..layers.folded_norm import fold_frozen_norms
+from ..layers.fused_backbone import fuse_layers
 from .method import Method, StockDetector
 
 
 def build_method(cfg: CfgNode) -> Method:
     model = build_model(cfg).to(memory_format=torch.channels_last)
-    fold_frozen_norms(model)
+    fuse_layers(model)
     if isinstance(model, Method):
         return model
     return StockDetector(model, cfg.MODEL.META_ARCHITECTURE, cfg.INPUT.FORMAT)

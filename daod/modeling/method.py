@@ -1,14 +1,18 @@
 """What the trainer asks of a meta-architecture."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from detectron2.engine import HookBase
+from detectron2.modeling import detector_postprocess
 from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
-from ..structures import Batch, Labels, inside
+from ..layers.compiled import compiled
+from ..layers.precision import half_type
+from ..structures import Batch, Labels, inside, round_up
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,10 @@ class Method(nn.Module):
         """Hooks that run after the teacher's update and before checkpoints and evaluation."""
         return []
 
+    def variant(self, step: int) -> Hashable:
+        """All that `losses` takes from the step's number. Steps of one variant may share a CUDA graph."""
+        return None
+
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         """The student's views of the target, [B, 3, H, W] uint8 RGB, for the training pictures."""
         return {"student": target.student_view}
@@ -85,6 +93,8 @@ class Method(nn.Module):
 class StockDetector(Method):
     """Trains one of Detectron2's own meta-architectures on the source."""
 
+    replayable = False
+
     def __init__(self, detector: nn.Module, architecture: str, input_format: str) -> None:
         super().__init__()
         self.detector = detector
@@ -96,17 +106,21 @@ class StockDetector(Method):
         return self.detector
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        source, examples = inputs.source, []
-        images = in_format(source.student_view, self.input_format)
-        for row, (height, width) in enumerate(source.sizes.tolist()):
-            valid = source.labels.valid[row]
-            instances = Instances((height, width), gt_boxes=Boxes(source.labels.boxes[row, valid]))
-            instances.gt_classes = source.labels.classes[row, valid]
-            examples.append({"image": images[row, :, :height, :width], "instances": instances})
-        return self.detector(examples)
+        return self.detector(as_examples(inputs.source, self.input_format))
 
     def inference(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
         return self.detector(batched_inputs)
+
+
+def as_examples(batch: Batch, input_format: str) -> list[dict[str, Any]]:
+    """The student's view and its labels as Detectron2's training inputs."""
+    images, examples = in_format(batch.student_view, input_format), []
+    for row, (height, width) in enumerate(batch.sizes.tolist()):
+        valid = batch.labels.valid[row]
+        instances = Instances((height, width), gt_boxes=Boxes(batch.labels.boxes[row, valid]))
+        instances.gt_classes = batch.labels.classes[row, valid]
+        examples.append({"image": images[row, :, :height, :width], "instances": instances})
+    return examples
 
 
 def weighted_losses(losses: dict[str, Tensor], weights: dict[str, float]) -> dict[str, Tensor]:
@@ -120,8 +134,37 @@ def in_format(images: Tensor, input_format: str) -> Tensor:
     return images.flip(-3) if input_format == "BGR" else images
 
 
+@compiled
+def _normalised(images: Tensor, sizes: Tensor, mean: Tensor, std: Tensor, input_format: str) -> Tensor:
+    pixels = (in_format(images, input_format) - mean) / std * inside(sizes, *images.shape[2:])
+    return pixels.to(half_type(pixels) or pixels.dtype).contiguous(memory_format=torch.channels_last)
+
+
 def normalise(detector: Any, images: Tensor, sizes: Tensor) -> Tensor:
     """A detector's input from RGB images: float, channels-last and zero on the padding."""
-    pixels = (in_format(images, detector.input_format) - detector.pixel_mean) / detector.pixel_std
-    pixels *= inside(sizes, *images.shape[2:])
-    return pixels.contiguous(memory_format=torch.channels_last)
+    return _normalised(images, sizes, detector.pixel_mean, detector.pixel_std, detector.input_format)
+
+
+def padded_images(detector: Any, inputs: list[dict[str, Any]]) -> tuple[Tensor, Tensor]:
+    """RGB images [B, 3, H, W] and their sizes [B, 2] on a detector's device, from Detectron2's inputs."""
+    images, device = [example["image"] for example in inputs], detector.pixel_mean.device
+    sizes = [image.shape[1:] for image in images]
+    padded = (round_up(max(sides), detector.size_divisibility) for sides in zip(*sizes, strict=True))
+    batch = images[0].new_zeros(len(images), *padded, 3, device=device).permute(0, 3, 1, 2)
+    for canvas, image, (height, width) in zip(batch, images, sizes, strict=True):
+        canvas[:, :height, :width] = image.to(device, non_blocking=True)
+    return in_format(batch, detector.input_format), torch.tensor(sizes).to(device, non_blocking=True)
+
+
+def unpadded_results(found: Labels, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+    """Detectron2's outputs for these inputs, in the pixels of the original images."""
+    assert found.scores is not None
+    results = []
+    for example, boxes, classes, valid, scores in zip(inputs, *found.tensors(), strict=True):
+        size = tuple(example["image"].shape[1:])
+        own = Instances(
+            size, pred_boxes=Boxes(boxes[valid]), scores=scores[valid], pred_classes=classes[valid]
+        )
+        original = example.get("height", size[0]), example.get("width", size[1])
+        results.append({"instances": detector_postprocess(own, *original)})
+    return results

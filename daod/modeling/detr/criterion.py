@@ -9,6 +9,7 @@ from torchvision.ops import box_convert, sigmoid_focal_loss
 
 from ...layers import boxes as box_ops
 from ...layers.assignment import assign
+from ...layers.compiled import compiled
 from ...structures import Labels
 
 _ALPHA, _GAMMA = 0.25, 2
@@ -62,6 +63,7 @@ class SetCriterion:
         return SetLosses(focal, l1, giou, queries[-1])
 
     @torch.no_grad()
+    @compiled
     def costs(self, predictions: Predictions, boxes: Tensor, classes: Tensor) -> Tensor:
         """[layers, B, N, Q] for labels with `boxes` [B, N, 4] and `classes` [B, N]."""
         logits = predictions.logits
@@ -70,7 +72,8 @@ class SetCriterion:
         by_class = (_ALPHA * (1 - p) ** _GAMMA * F.softplus(-logits) - as_negative).transpose(2, 3)
         found, wanted = predictions.boxes[:, :, None], boxes[:, :, None]
         return (
-            self.class_weight * by_class.take_along_dim(classes[None, :, :, None], 2)
+            self.class_weight
+            * by_class.gather(2, classes[..., None].expand(logits.shape[0], -1, -1, logits.shape[2]))
             + self.l1_weight * (found - wanted).abs().sum(-1)
             - self.giou_weight * box_ops.generalised_iou(corners(found), corners(wanted))
         )

@@ -7,16 +7,18 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone, detector_postprocess
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...errors import DaodError
 from ...layers import boxes as box_ops
+from ...layers.compiled import compiled
 from ...layers.deform_attn import implementation
-from ..method import Method, StepInputs, in_format, normalise
+from ...structures import Labels
+from ..method import Method, StepInputs, normalise, padded_images, unpadded_results
 from .criterion import Predictions, SetCriterion, corners
 from .pyramid import Pyramid
 from .transformer import Decoder, Encoder, Fp32Linear, LayerSizes, initialise, set_dropout
@@ -24,11 +26,31 @@ from .transformer import Decoder, Encoder, Fp32Linear, LayerSizes, initialise, s
 _GROUPS = 32
 
 
+@compiled
+def _group_norm(cells: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """For cells [B, S, C]. Sums over the cells come first, which reads memory in order."""
+
+    def group_mean(values: Tensor) -> Tensor:
+        means = values.mean(1).unflatten(1, (_GROUPS, -1))
+        return means.mean(2, keepdim=True).expand_as(means).flatten(1)[:, None]
+
+    centred = cells.float() - group_mean(cells.float())
+    return torch.addcmul(bias, centred, (group_mean(centred.square()) + eps).rsqrt() * weight).to(cells.dtype)
+
+
+class _GroupNorm(nn.GroupNorm):
+    """Keeps its input's type and channels-last layout, where PyTorch's would copy it to change both."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        cells = _group_norm(inputs.flatten(2).transpose(1, 2), self.weight, self.bias, self.eps)
+        return cells.transpose(1, 2).unflatten(2, inputs.shape[2:])
+
+
 def _projection(channels: int, width: int, kernel: int, stride: int) -> nn.Sequential:
     convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2)
     nn.init.xavier_uniform_(convolution.weight)
     nn.init.zeros_(convolution.get_parameter("bias"))
-    return nn.Sequential(convolution, nn.GroupNorm(_GROUPS, width))
+    return nn.Sequential(convolution, _GroupNorm(_GROUPS, width))
 
 
 @META_ARCH_REGISTRY.register()
@@ -145,21 +167,12 @@ class DeformableDETR(Method):
         named = self.criterion.weighted(losses, slice(None), source.mean_boxes)
         return {f"loss_{name}": loss for name, loss in named.items()}
 
-    def inference(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+    def detections(self, images: Tensor, sizes: Tensor) -> Labels:
         """The best pairs of query and class. There is no NMS and no threshold."""
-        device = self.pixel_mean.device
-        images = ImageList.from_tensors(
-            [x["image"].to(device) for x in batched_inputs], self.size_divisibility
-        )
-        sizes = torch.tensor(images.image_sizes, device=device)
-        scores, boxes = self.detect(in_format(images.tensor, self.input_format), sizes)
+        scores, boxes = self.detect(images, sizes)
         best = scores.flatten(1).topk(min(self.max_detections, scores[0].numel()))
         boxes, classes = box_ops.take(boxes, best.indices // scores.shape[2]), best.indices % scores.shape[2]
-        results = []
-        for row, (example, size) in enumerate(zip(batched_inputs, images.image_sizes, strict=True)):
-            found = Instances(
-                size, pred_boxes=Boxes(boxes[row]), scores=best.values[row], pred_classes=classes[row]
-            )
-            original = example.get("height", size[0]), example.get("width", size[1])
-            results.append({"instances": detector_postprocess(found, *original)})
-        return results
+        return Labels(boxes, classes, torch.ones_like(classes, dtype=torch.bool), best.values)
+
+    def inference(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        return unpadded_results(self.detections(*padded_images(self, batched_inputs)), batched_inputs)

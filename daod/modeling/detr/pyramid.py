@@ -23,11 +23,17 @@ class Pyramid(Rows):
     @staticmethod
     def flatten(maps: Sequence[Tensor], sizes: Tensor, padded_size: Sequence[int]) -> "Pyramid":
         """From maps [B, C, h, w] of images that have `sizes` [B, 2] within `padded_size`."""
-        unpadded = inside(sizes, *padded_size).byte()
         centres, extents, cell_sizes, visible = [], [], [], []
+        # The images' first rows and columns tell all about their padding.
+        edges = (
+            inside(sizes, 1, padded_size[1])[:, :, 0].byte(),
+            inside(sizes, padded_size[0], 1)[..., 0].byte(),
+        )
         for level in maps:
-            valid = F.interpolate(unpadded, level.shape[2:])[:, 0].bool()
-            extent = torch.stack([valid[:, 0].sum(1), valid[:, :, 0].sum(1)], -1)
+            across, down = (
+                F.interpolate(edge, side).bool() for edge, side in zip(edges, level.shape[:1:-1], strict=True)
+            )
+            valid, extent = down.transpose(1, 2) & across, torch.cat([across.sum(2), down.sum(2)], 1)
             rows, columns = (torch.arange(side, device=level.device) + 0.5 for side in level.shape[2:])
             grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1)
             centres.append(grid / extent[:, None])
@@ -36,7 +42,7 @@ class Pyramid(Rows):
             visible.append(valid.flatten(1))
         tokens = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1)
         shapes = tuple((level.shape[2], level.shape[3]) for level in maps)
-        cells = torch.stack(cell_sizes).expand(len(sizes), -1, -1)
+        cells = torch.stack(cell_sizes).repeat(len(sizes), 1, 1)
         ratios = torch.stack(extents, 1) * cells
         return Pyramid(tokens, torch.cat(centres, 1), ratios, cells, torch.cat(visible, 1), shapes)
 

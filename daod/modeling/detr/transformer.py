@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import ms_deform_attn
+from ...layers.compiled import compiled, recomputed
+from ...layers.fused_relu import linear_relu
+from ...layers.precision import half_type
 from .pyramid import Pyramid, sine_code
 
 
@@ -45,15 +49,34 @@ class DeformableAttention(nn.Module):
 
     def forward(self, queries: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
         """Queries [B, Q, C] look around their `references` [B or 1, Q, 2] in the unpadded image."""
-        heads = self.samples[0]
-        value = (self.value_proj(memory.tokens) * memory.visible[..., None]).unflatten(-1, (heads, -1))
-        logits = self.attention_weights(queries).unflatten(-1, (heads, -1))
-        weights = logits.softmax(-1, dtype=torch.float32).unflatten(-1, self.samples[1:])
-        # Half precision would move a location by whole cells, so the sum is made in fp32.
-        offsets = self.sampling_offsets(queries).unflatten(-1, (*self.samples, 2))
-        centres = references[:, :, None, None, None] * memory.valid_ratios[:, None, None, :, None]
-        locations = torch.addcmul(centres, offsets, memory.cell_sizes[:, None, None, :, None])
-        return self.output_proj(ms_deform_attn(value, memory.shapes, locations, weights))
+        value = _masked(self.value_proj(memory.tokens), memory.visible).unflatten(-1, (self.samples[0], -1))
+        outputs = self.sampling_offsets(queries), self.attention_weights(queries)
+        samples = recomputed(self._samples, *outputs, references, memory.valid_ratios, memory.cell_sizes)
+        return self.output_proj(ms_deform_attn(value, memory.shapes, *samples))
+
+    def _samples(
+        self, offsets: Tensor, logits: Tensor, references: Tensor, valid_ratios: Tensor, cell_sizes: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Locations and weights, in fp32: half precision would move a location by whole cells."""
+        weights = logits.unflatten(-1, (self.samples[0], -1)).softmax(-1, dtype=torch.float32)
+        centres = references[:, :, None, None, None] * valid_ratios[:, None, None, :, None]
+        offsets = offsets.unflatten(-1, (*self.samples, 2))
+        locations = centres + offsets * cell_sizes[:, None, None, :, None]
+        return locations, weights.unflatten(-1, self.samples[1:])
+
+
+@compiled
+def _masked(tokens: Tensor, visible: Tensor) -> Tensor:
+    return tokens * visible[..., None]
+
+
+class _LayerNorm(nn.LayerNorm):
+    """Keeps its input's type, where autocast would widen it. The statistics are fp32 all the same."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, enabled=False):
+            weights = self.weight.to(inputs.dtype), self.bias.to(inputs.dtype)
+            return F.layer_norm(inputs, self.normalized_shape, *weights, self.eps)
 
 
 class _Layer(nn.Module):
@@ -61,11 +84,12 @@ class _Layer(nn.Module):
         super().__init__()
         self.linear1 = nn.Linear(sizes.width, sizes.feedforward)
         self.linear2 = nn.Linear(sizes.feedforward, sizes.width)
-        self.norm1, self.norm2 = nn.LayerNorm(sizes.width), nn.LayerNorm(sizes.width)
+        self.norm1, self.norm2 = _LayerNorm(sizes.width), _LayerNorm(sizes.width)
         self.dropout = nn.Dropout(0.0)
 
     def feedforward(self, tokens: Tensor) -> Tensor:
-        return tokens + self.dropout(self.linear2(self.dropout(self.linear1(tokens).relu())))
+        hidden = recomputed(partial(linear_relu, self.linear1), tokens)
+        return tokens + self.dropout(self.linear2(self.dropout(hidden)))
 
 
 class EncoderLayer(_Layer):
@@ -73,10 +97,11 @@ class EncoderLayer(_Layer):
         super().__init__(sizes)
         self.self_attn = DeformableAttention(sizes)
 
-    def forward(self, pyramid: Pyramid, positions: Tensor) -> Pyramid:
-        attended = self.self_attn(pyramid.tokens + positions, pyramid.centres, pyramid)
+    @compiled
+    def forward(self, pyramid: Pyramid, positions: Tensor) -> Tensor:
+        attended = self.self_attn(recomputed(torch.add, pyramid.tokens, positions), pyramid.centres, pyramid)
         tokens = self.norm1(pyramid.tokens + self.dropout(attended))
-        return replace(pyramid, tokens=self.norm2(self.feedforward(tokens)))
+        return self.norm2(self.feedforward(tokens))
 
 
 class DecoderLayer(_Layer):
@@ -95,6 +120,11 @@ class DecoderLayer(_Layer):
         return self.norm3(self.feedforward(content))
 
 
+@compiled
+def _positions(centres: Tensor, level_codes: Tensor) -> Tensor:
+    return (sine_code(centres, level_codes.shape[1]) + level_codes).to(half_type(centres) or centres.dtype)
+
+
 class Encoder(nn.Module):
     def __init__(self, sizes: LayerSizes, depth: int) -> None:
         super().__init__()
@@ -102,10 +132,12 @@ class Encoder(nn.Module):
         self.level_embed = nn.Parameter(torch.randn(sizes.levels, sizes.width))
 
     def forward(self, pyramid: Pyramid) -> Pyramid:
-        codes = pyramid.split(sine_code(pyramid.centres, self.level_embed.shape[1]))
-        positions = torch.cat([code + level for code, level in zip(codes, self.level_embed, strict=True)], 1)
+        levels = zip(self.level_embed, pyramid.shapes, strict=True)
+        positions = _positions(
+            pyramid.centres, torch.cat([code.expand(h * w, -1) for code, (h, w) in levels])
+        )
         for layer in self.layers:
-            pyramid = layer(pyramid, positions)
+            pyramid = replace(pyramid, tokens=layer(pyramid, positions))
         return pyramid
 
 

@@ -7,12 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from ...layers import scale_gradient
+from ...layers.fused_relu import conv_relu, linear_relu
 
 
-def _three_layers(layer: Callable[[int, int], nn.Module], channels: int, width: int) -> nn.Sequential:
-    return nn.Sequential(
-        layer(channels, width), nn.ReLU(True), layer(width, width), nn.ReLU(True), layer(width, 2)
-    )
+class _ThreeLayers(nn.Sequential):
+    def __init__(self, layer: Callable[[int, int], nn.Module], channels: int, width: int) -> None:
+        super().__init__(layer(channels, width), nn.ReLU(), layer(width, width), nn.ReLU(), layer(width, 2))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        first, _, second, _, last = self
+        with_relu: Callable[..., Tensor] = conv_relu if isinstance(first, nn.Conv2d) else linear_relu
+        return last(with_relu(second, with_relu(first, inputs)))
 
 
 def domain_loss(logits: Tensor, sources: int) -> Tensor:
@@ -27,9 +32,9 @@ class Discriminators(nn.Module):
     def __init__(self, backbone_channels: int, width: int, levels: int) -> None:
         super().__init__()
         convolution = partial(nn.Conv2d, kernel_size=3, padding=1)
-        self.for_backbone = _three_layers(convolution, backbone_channels, width)
-        self.for_encoder = nn.ModuleList(_three_layers(convolution, width, width) for _ in range(levels))
-        self.for_decoder = _three_layers(nn.Linear, width, width)
+        self.for_backbone = _ThreeLayers(convolution, backbone_channels, width)
+        self.for_encoder = nn.ModuleList(_ThreeLayers(convolution, width, width) for _ in range(levels))
+        self.for_decoder = _ThreeLayers(nn.Linear, width, width)
 
     def backbone(self, features: Tensor) -> Tensor:
         return self.for_backbone(scale_gradient(features, -1)).flatten(2)

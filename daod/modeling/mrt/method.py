@@ -87,6 +87,9 @@ class MRT(DeformableDETR):
     def hooks(self) -> list[HookBase]:
         return [StageChanges(), ThresholdUpdate() if self.dynamic_thresholds else None, self.retraining]
 
+    def variant(self, step: int) -> float:
+        return self.schedule.mae_weight(step)
+
     def pseudo_labels(self, teacher: DeformableDETR, target: Batch) -> Labels:
         return self.thresholds.select(*teacher.detect(target.images, target.sizes), self.pseudo_nms_iou)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...config import lookup, require_choice
 from ...errors import DaodError
-from ...structures import Batch, Labels
+from ...structures import Labels
 from ..method import Method, StepInputs, normalise
 from .roi_heads import BoxOutputs, PaddedROIHeads
 from .rpn import AnchorLosses, PaddedRPN
@@ -72,12 +72,12 @@ class PaddedRCNN(Method, GeneralizedRCNN):
     def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
         return normalise(self, images, sizes)
 
-    def detect(self, batch: Batch, min_score: float = 0.0) -> Labels:
-        """Padded detections in the weak view, in the batch's own pixels."""
-        features = self.backbone(self.pixels(batch.images, batch.sizes))
-        proposals = self.proposal_generator.propose(self.proposal_generator.predict(features), batch.sizes)
+    def detections(self, images: Tensor, sizes: Tensor, min_score: float = 0.0) -> Labels:
+        """Padded detections in padded RGB images, in their own pixels."""
+        features = self.backbone(self.pixels(images, sizes))
+        proposals = self.proposal_generator.propose(self.proposal_generator.predict(features), sizes)
         outputs = self.roi_heads.predict(features, proposals.boxes)
-        return self.roi_heads.detect(outputs, proposals, batch.sizes, min_score)
+        return self.roi_heads.detect(outputs, proposals, sizes, min_score)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         source, rpn = inputs.source, self.proposal_generator

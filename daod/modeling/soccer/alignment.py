@@ -1,12 +1,14 @@
 """SADA: adversarial alignment per pyramid level, of whole images and of ROIs."""
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import keyed_uniform, scale_gradient
+from ...layers.fused_relu import conv_relu
 from ...structures import masked_mean
 from ..rcnn import PaddedROIHeads
 from ..rcnn.sampling import Samples
@@ -44,9 +46,11 @@ class ImageDiscriminator(nn.Module):
         _initialise(self, std=0.001)
 
     def forward(self, features: dict[str, Tensor], gradient: float) -> dict[str, Tensor]:
-        return {
-            name: head(scale_gradient(features[name], gradient)).float() for name, head in self.heads.items()
-        }
+        logits = {}
+        for name, head in self.heads.items():
+            first, _, last = cast(Any, head)
+            logits[name] = last(conv_relu(first, scale_gradient(features[name], gradient))).float()
+        return logits
 
 
 class InstanceDiscriminator(nn.Module):

@@ -38,4 +38,5 @@ class SigmaUpdate(HookBase):
     def after_step(self) -> None:
         for name, loss in self.losses.items():
             loss.errors.end_step(self.trainer.step_applied)
-            self.trainer.storage.put_scalar(f"sigma/{name}", loss.sigma, smoothing_hint=False)
+            if self.trainer.logs_step:
+                self.trainer.storage.put_scalar(f"sigma/{name}", loss.sigma, smoothing_hint=False)

@@ -100,7 +100,7 @@ class SOCCER(PaddedRCNN):
         return [SigmaUpdate({"intra": self.intra_huber, "inter": self.inter_huber})]
 
     def pseudo_labels(self, teacher: PaddedRCNN, target: Batch) -> Labels:
-        return teacher.detect(target, self.pseudo_threshold)
+        return teacher.detections(target.images, target.sizes, self.pseudo_threshold)
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         mean = in_format(self.pixel_mean, self.input_format).byte()

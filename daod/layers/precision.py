@@ -1,6 +1,7 @@
 """Mixed precision."""
 
 import torch
+from torch import Tensor
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype | None:
@@ -10,3 +11,14 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
     # Without these instructions, bf16 on a CPU is slower than fp32.
     native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else None
+
+
+def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+    return torch.autocast(device.type, dtype, enabled=dtype is not None)
+
+
+def half_type(tensor: Tensor) -> torch.dtype | None:
+    """The type that autocast is computing in on the tensor's device, if it is on."""
+    device = tensor.device.type
+    enabled = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if enabled else None

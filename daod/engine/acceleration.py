@@ -1,0 +1,38 @@
+"""Which of torch.compile and CUDA graphs a run uses."""
+
+import logging
+from collections.abc import Iterable
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from torch.utils._triton import has_triton
+
+from ..layers.replay import Replays, stranger
+
+logger = logging.getLogger(__name__)
+
+_PIXELS_THAT_REPAY_COMPILING = 1e10
+
+
+def pays_to_compile(cfg: CfgNode, steps: int) -> bool:
+    solver = cfg.SOLVER
+    images = (
+        solver.IMS_PER_BATCH + (solver.TARGET_IMS_PER_BATCH or solver.IMS_PER_BATCH)
+    ) / comm.get_world_size()
+    long_enough = steps * images * 2 * max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 > _PIXELS_THAT_REPAY_COMPILING
+    automatic = (
+        solver.COMPILE == "auto" and long_enough and cfg.MODEL.DEVICE.startswith("cuda") and has_triton()
+    )
+    if chosen := automatic or solver.COMPILE == "always":
+        logger.info("Compiling parts of the step: the first steps of a stage are slow until they are cached")
+    return chosen
+
+
+def step_replays(cfg: CfgNode, modules_and_hooks: Iterable[object]) -> Replays:
+    """DDP looks for unused parameters at each step, so several ranks use no graphs."""
+    replays = Replays(torch.device(cfg.MODEL.DEVICE), cfg.MODEL.CUDA_GRAPHS and comm.get_world_size() == 1)
+    if replays.enabled and (name := stranger(modules_and_hooks)):
+        logger.info("CUDA graphs are off, because %s is not marked `replayable`", name)
+        replays.enabled = False
+    return replays

@@ -1,0 +1,45 @@
+"""Fast inference with a detector."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_context
+from detectron2.structures import Instances
+from torch import Tensor, nn
+
+from ..layers.precision import autocast, autocast_dtype
+from ..layers.replay import Replays, stranger
+from ..structures import Labels, Rows
+from .method import padded_images, unpadded_results
+
+
+@dataclass(frozen=True)
+class _Images(Rows):
+    pixels: Tensor
+    sizes: Tensor
+
+
+class BatchPredictor:
+    """Maps a list of Detectron2 model inputs to their outputs, on the CPU."""
+
+    def __init__(self, cfg: CfgNode, detector: nn.Module) -> None:
+        self.detector: Any = detector
+        self.device = torch.device(cfg.MODEL.DEVICE)
+        self.half_dtype = autocast_dtype(self.device) if cfg.TEST.AMP and self.device.type == "cuda" else None
+        # A class from elsewhere may have an inference of its own, which the padded form would pass by.
+        self.padded = hasattr(detector, "detections") and not stranger(detector.modules())
+        self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS)
+
+    @torch.no_grad()
+    def __call__(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        if not self.padded:
+            with inference_context(self.detector), autocast(self.device, self.half_dtype):
+                return [{"instances": result["instances"].to("cpu")} for result in self.detector(inputs)]
+        found = self.replays(self._detect, [_Images(*padded_images(self.detector, inputs))])
+        return unpadded_results(found.map(Tensor.cpu), inputs)
+
+    def _detect(self, batches: list[_Images]) -> Labels:
+        with inference_context(self.detector), autocast(self.device, self.half_dtype):
+            return self.detector.detections(batches[0].pixels, batches[0].sizes)

@@ -1,0 +1,119 @@
+"""Compiled regions and CUDA graphs change the speed and nothing else."""
+
+from collections import Counter
+from functools import partial
+
+import pytest
+import torch
+from detectron2.engine import HookBase
+from detectron2.engine.hooks import CallbackHook
+from helpers import finished, needs_gpu, snapshot, tiny_config, tiny_mrt, write_coco
+from torch._dynamo.utils import counters
+
+from daod.engine.acceleration import pays_to_compile
+from daod.engine.run import build_trainer
+from daod.layers.replay import stranger
+from daod.modeling import SOCCER, BatchPredictor, build_method
+
+methods = pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
+
+
+def change(before, after):
+    return torch.cat([(after[key] - before[key]).flatten().float() for key in before])
+
+
+def updates(cfg):
+    trainer = build_trainer(cfg)
+    before = snapshot(trainer.student)
+    trainer.train()
+    return change(before, snapshot(trainer.student))
+
+
+def test_compiled_regions_are_whole_and_few_over_mixed_sizes_and_stages(run_config, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))  # tracing is under test
+    source = write_coco(tmp_path / "mixed", sizes=((48, 64), (70, 50), (60, 130), (55, 55)))
+    settings = {
+        "DATASETS.TRAIN": str(source),
+        "DATASETS.TEST": (),
+        "INPUT.MIN_SIZE_TRAIN": (40, 70, 100),
+        "SOLVER.MAX_ITER": 24,
+        "SOLVER.OPTIMIZER": "SGD",
+    }
+    counters.clear()
+    graphs = Counter()
+
+    def count(trainer):
+        graphs[trainer.iter] = counters["stats"]["unique_graphs"]
+
+    trainer = finished(run_config(settings | {"SOLVER.COMPILE": "always"}, base=tiny_mrt), after_step=count)
+    assert not counters["graph_break"]
+    assert 0 < graphs[15] == graphs[23] <= 30  # the last stage change is at step 15
+    torch.testing.assert_close(
+        snapshot(trainer.student), snapshot(finished(run_config(settings, base=tiny_mrt)).student)
+    )
+
+
+def test_only_long_gpu_runs_are_compiled(monkeypatch):
+    monkeypatch.setattr("daod.engine.acceleration.has_triton", lambda: True)
+    full_size = {"INPUT.MIN_SIZE_TRAIN": 800, "MODEL.DEVICE": "cuda"}
+    assert pays_to_compile(tiny_config(full_size), 60_000)
+    assert not pays_to_compile(tiny_config(full_size), 200)
+    for change in ({"MODEL.DEVICE": "cpu"}, {"SOLVER.COMPILE": "never"}):
+        assert not pays_to_compile(tiny_config(full_size | change), 60_000)
+
+
+def test_classes_from_elsewhere_are_replayed_only_if_they_say_so():
+    class Ramp(SOCCER):
+        pass
+
+    class Vouched(HookBase):
+        replayable = True
+
+    class Derived(Vouched):
+        pass
+
+    assert stranger([*build_method(tiny_config()).modules(), Vouched()]) is None
+    for part in (Ramp(tiny_config()), Derived(), CallbackHook()):
+        assert stranger([part]) == type(part).__name__
+
+
+@needs_gpu
+@methods
+def test_replayed_steps_equal_plain_ones(run_config, base, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    settings = {
+        "MODEL.DEVICE": "cuda",
+        "SOLVER.MAX_ITER": 48,
+        "SOLVER.BASE_LR": 1e-6,
+        "DATASETS.TEST": (),
+        "SOLVER.ACCUMULATION_STEPS": 2,
+    }
+    plain = updates(run_config(settings | {"MODEL.CUDA_GRAPHS": False}, base=base))
+    assert not replays
+    replayed = updates(run_config(settings, base=base))
+    assert len(replays) > 30  # and recording fails on any wait for the device
+    assert (replayed - plain).norm() < 0.02 * plain.norm()
+
+
+@methods
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_predictor_gives_the_detectors_own_boxes(base, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    cfg = base({"MODEL.DEVICE": device, "TEST.AMP": False})
+    detector = build_method(cfg).eval()
+    predictor = BatchPredictor(cfg, detector)
+    for _ in range(6):
+        images = [torch.randint(256, (3, *size), dtype=torch.uint8) for size in ((48, 64), (40, 70))]
+        inputs = [{"image": image, "height": 100, "width": 150} for image in images]
+        for ours, own in zip(predictor(inputs), detector(inputs), strict=True):
+            ours, own = ours["instances"], own["instances"].to("cpu")
+            assert len(ours) and ours.pred_classes.tolist() == own.pred_classes.tolist()
+            torch.testing.assert_close(
+                (ours.scores, ours.pred_boxes.tensor),
+                (own.scores, own.pred_boxes.tensor),
+                atol=1e-3,
+                rtol=1e-4,
+            )
+    assert len(predictor.replays.graphs) == (device == "cuda")

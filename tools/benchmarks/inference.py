@@ -1,0 +1,67 @@
+"""Inference through the real predictor, from uint8 images in memory to boxes on the CPU; and evaluation."""
+
+import argparse
+import importlib.util
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from daod.data import load_test_sets
+from daod.engine.testing import score_detectors
+from daod.modeling import BatchPredictor, build_method
+
+from . import peers
+from .timing import median_ms, now_ms
+from .workloads import CITYSCAPES, CLASSES, as_if_trained, shipped_config, write_dataset
+
+HEADERS = ["detector", "work", "implementation", "ms"]
+_DETECTORS = {"faster_rcnn": ((800, 1600), (1, 4)), "deformable_detr": ((666, 1332), (1, 8))}
+_TEST_IMAGES = 500
+
+
+def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    for name in _DETECTORS:
+        cfg = shipped_config(name, args.device, settings | args.overrides)
+        torch.manual_seed(0)
+        detector = build_method(cfg).eval()
+        as_if_trained(detector)
+        yield name, cfg, detector
+
+
+@torch.no_grad()
+def run(args: argparse.Namespace) -> Iterator[list[Any]]:
+    device = args.device
+    timed = partial(median_ms, device=device, repeats=args.repeats, warm_up=5 if device.type == "cuda" else 1)
+    for name, cfg, detector in _detectors(args, {}):
+        (size, batches), predictor = _DETECTORS[name], BatchPredictor(cfg, detector)
+        for batch in batches:
+            images = torch.randint(
+                256, (batch, *size, 3), dtype=torch.uint8, pin_memory=device.type == "cuda"
+            )
+            inputs, work = [{"image": image.permute(2, 0, 1)} for image in images], f"batch {batch}"
+            yield [name, work, "daod", timed(partial(predictor, inputs))]
+            if args.peers and name == "faster_rcnn":
+                yield [name, work, "Detectron2", timed(partial(peers.stock_rcnn(cfg).eval(), inputs))]
+            elif args.peers and importlib.util.find_spec("transformers"):
+                pixels = images.to(device).permute(0, 3, 1, 2).contiguous() / 255
+                yield [
+                    name,
+                    work,
+                    "transformers",
+                    timed(partial(peers.transformers_detr(device).eval(), pixels)),
+                ]
+
+
+def run_evaluation(args: argparse.Namespace) -> Iterator[list[Any]]:
+    """From the label file to the scores, with no warm-up. Each image has 100 detections."""
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = write_dataset(Path(folder, "data"), [CITYSCAPES], 18, _TEST_IMAGES)
+        for name, cfg, detector in _detectors(args, {"DATASETS.TEST": dataset, "OUTPUT_DIR": folder}):
+            started = now_ms(args.device)
+            test_sets = load_test_sets(cfg, [f"class {number}" for number in range(CLASSES)])
+            score_detectors(cfg, {"teacher": detector}, test_sets, "untrained")
+            yield [name, f"{_TEST_IMAGES} PNGs", "daod", now_ms(args.device) - started]

@@ -1,0 +1,37 @@
+"""Clocks that wait for the device."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+
+def now_ms(device: torch.device) -> float:
+    torch.get_device_module(device).synchronize()
+    return 1000 * time.perf_counter()
+
+
+def median_ms(
+    work: Callable[[], object], device: torch.device, repeats: int, calls: int = 1, warm_up: int = 1
+) -> float:
+    """Each sample is the mean of `calls` calls, which a GPU may queue."""
+    times = []
+    for _ in range(warm_up + repeats):
+        started = now_ms(device)
+        for _ in range(calls):
+            work()
+        times.append((now_ms(device) - started) / calls)
+    return statistics.median(times[warm_up:])
+
+
+def peak_gib(device: torch.device) -> float | None:
+    """The most memory that tensors took on a GPU since the last call."""
+    gc.collect()
+    if device.type != "cuda":
+        return None
+    peak = torch.cuda.max_memory_allocated() / 2**30
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return peak

@@ -1,0 +1,75 @@
+"""Generated datasets, and the shipped configs with random weights."""
+
+import functools
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling.backbone.resnet import BottleneckBlock
+from PIL import Image
+from torch import nn
+
+from daod import load_config
+
+Size = tuple[int, int]
+CITYSCAPES: Size = (1024, 2048)
+CLASSES = 8
+_CONFIGS = Path(__file__).parents[2] / "configs/base"
+
+
+@functools.cache
+def _png(size: Size) -> bytes:
+    """Smooth colours with grain. At 2048×1024 the file has Cityscapes' size, about 2.3 MB."""
+    rng = np.random.default_rng(0)
+    smooth = Image.fromarray(rng.integers(20, 230, (24, 48, 3), dtype=np.uint8)).resize(size[::-1])
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(smooth) + rng.integers(0, 4, (*size, 3), dtype=np.uint8)).save(file, "PNG")
+    return file.getvalue()
+
+
+def write_dataset(folder: Path, sizes: Sequence[Size], boxes: int, images: int) -> str:
+    """A COCO file whose images have that many boxes on average."""
+    rng, entries, annotations = np.random.default_rng(0), [], list[dict[str, Any]]()
+    folder.mkdir(parents=True)
+    for number in range(images):
+        height, width = size = sizes[number % len(sizes)]
+        file, first = folder / f"{number}.png", folder / f"{number % len(sizes)}.png"
+        file.hardlink_to(first) if first.exists() else file.write_bytes(_png(size))
+        entries.append({"id": number, "file_name": file.name, "height": height, "width": width})
+        # Training needs one box of each class, even where the other images have none.
+        for _ in range(max(rng.poisson(boxes), 0 if number else CLASSES)):
+            extent = np.exp(rng.uniform(-4, -1.2, 2)) * height
+            corner = rng.random(2) * ([width, height] - extent)
+            ids = {"id": len(annotations) + 1, "image_id": number, "category_id": len(annotations) % CLASSES}
+            annotations.append({**ids, "bbox": [*corner, *extent]})
+    categories = [{"id": number, "name": f"class {number}"} for number in range(CLASSES)]
+    path = folder / "labels.json"
+    path.write_text(json.dumps({"images": entries, "annotations": annotations, "categories": categories}))
+    return str(path)
+
+
+def shipped_config(name: str, device: torch.device, overrides: dict[str, Any]) -> CfgNode:
+    settings = {
+        "MODEL.DEVICE": str(device),
+        "MODEL.WEIGHTS": "",
+        "MODEL.PIXEL_STD": [58.0] * 3,
+        "MODEL.ROI_HEADS.NUM_CLASSES": CLASSES,
+        "MODEL.DETR.NUM_CLASSES": CLASSES,
+        **overrides,
+    }
+    return load_config(_CONFIGS / f"{name}.yaml", [item for pair in settings.items() for item in pair])
+
+
+@torch.no_grad()
+def as_if_trained(model: nn.Module) -> None:
+    """Keeps activations near 1, and scatters the attention's samples by about 3 cells."""
+    for name, module in model.named_modules():
+        if isinstance(module, BottleneckBlock):
+            module.conv3.norm.weight.fill_(0.2)
+        elif name.endswith("sampling_offsets") and isinstance(module, nn.Linear):
+            module.weight.normal_(std=2 / module.in_features**0.5)
