@@ -18,6 +18,7 @@ from .errors import DaodError
 def add_daod_config(cfg: CfgNode) -> None:
     _add_trainer_config(cfg)
     _add_soccer_config(cfg)
+    _add_aldi_config(cfg)
     _add_detr_config(cfg)
     _add_mrt_config(cfg)
 
@@ -62,6 +63,11 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEACHER.EMA = 0.9996
     # The share of SOLVER.MAX_ITER that trains on the source alone before the teacher is copied.
     cfg.TEACHER.BURN_IN = 0.0
+    # At each checkpoint the teacher gets a label-free score on this many target images; 0 means never.
+    cfg.TEACHER.SCORE_IMAGES = 200
+    # If the last score is below the best by more than this share, the best teacher is delivered instead.
+    # 1 always delivers the last.
+    cfg.TEACHER.SCORE_TOLERANCE = 1.0
 
     # Which networks are scored on DATASETS.TEST.
     cfg.TEST.MODELS = ("teacher", "student")
@@ -82,6 +88,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
         aug.GREY_PROB = 0.0
         aug.BLUR_PROB = 0.0
         aug.BLUR_SIGMA = (0.1, 2.0)  # range, in pixels
+    # Before that, this share of source images takes the colour, contrast and noise of a target image.
+    cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB = 0.0
 
 
 def _add_soccer_config(cfg: CfgNode) -> None:
@@ -123,6 +131,27 @@ def _add_soccer_config(cfg: CfgNode) -> None:
     soccer.ALIGNMENT.INSTANCE_REVERSAL = 0.1
     # The consistency term's gradient into the detector, unreversed, relative to those factors.
     soccer.ALIGNMENT.CONSISTENCY_GRADIENT = 0.1
+
+
+def _add_aldi_config(cfg: CfgNode) -> None:
+    aldi = cfg.ALDI = CfgNode()
+    # Teacher detections with at least this score steer the sampling of anchors and ROIs.
+    aldi.PSEUDO_THRESHOLD = 0.8
+    # Below 1, it sharpens the teacher's class probabilities.
+    aldi.TEMPERATURE = 1.0
+    # Source images per step of the burn-in; 0 means SOLVER.IMS_PER_BATCH.
+    aldi.BURN_IN_IMS_PER_BATCH = 0
+    # Rectangles of noise on the source: probability, least and most area, least and most aspect ratio.
+    aldi.ERASURES = ((0.7, 0.05, 0.2, 0.3, 3.3), (0.5, 0.02, 0.2, 0.1, 6.0), (0.3, 0.02, 0.2, 0.05, 8.0))
+    # Black patches on the target: their side in pixels (each image draws one), and their share.
+    aldi.MASK = CfgNode()
+    aldi.MASK.PATCH_SIZES = (32,)
+    aldi.MASK.RATIO = 0.5
+
+    # After the burn-in, whose supervised loss has the weight 1.
+    aldi.LOSS_WEIGHTS = CfgNode()
+    for name in ("SUPERVISED", "RPN_CLS", "RPN_REG", "ROI_CLS", "ROI_REG"):
+        aldi.LOSS_WEIGHTS[name] = 0.5
 
 
 def _add_detr_config(cfg: CfgNode) -> None:

@@ -110,11 +110,14 @@ class Batch(Rows):
         return self.images if self.strong is None else self.strong
 
 
-def inside(sizes: Tensor, height: int, width: int) -> Tensor:
-    """[B, 1, H, W] bool: the pixels that are not padding, for image sizes [B, 2]."""
-    rows = torch.arange(height, device=sizes.device) < sizes[:, :1]
-    columns = torch.arange(width, device=sizes.device) < sizes[:, 1:]
-    return rows[:, None, :, None] & columns[:, None, None, :]
+def inside(sizes: Tensor, height: int, width: int, starts: Tensor | None = None) -> Tensor:
+    """[B, 1, H, W] bool: the pixels that are not padding, for image `sizes` [B, 2]; from `starts` on."""
+    spans = []
+    for axis, length in enumerate((height, width)):
+        at = torch.arange(length, device=sizes.device)
+        before = at < sizes[:, axis, None]
+        spans.append(before if starts is None else before & (at >= starts[:, axis, None]))
+    return spans[0][:, None, :, None] & spans[1][:, None, None, :]
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:

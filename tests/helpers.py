@@ -31,6 +31,8 @@ TINY = {
     "SOLVER.WARMUP_ITERS": 0,
     "SOLVER.BASE_LR": 0.002,
     "TEACHER.BURN_IN": 0.0,
+    "TEACHER.SCORE_IMAGES": 0,
+    "ALDI.PSEUDO_THRESHOLD": 0.1,
     "SOCCER.PSEUDO_THRESHOLD": 0.1,
     "SOCCER.INTER_IOU": 0.3,
     "TEST.DETECTIONS_PER_IMAGE": 6,
@@ -65,6 +67,15 @@ def as_list(overrides):
 
 def tiny_config(overrides=None):
     return load_config(ROOT / "configs/demo.yaml", as_list(TINY | TWO_LEVELS | (overrides or {})))
+
+
+def tiny_aldi(overrides=None):
+    settings = {
+        "MODEL.META_ARCHITECTURE": "ALDI",
+        "ALDI.MASK.PATCH_SIZES": 8,
+        "INPUT.SOURCE_AUG.TARGET_STYLE_PROB": 0.5,
+    }
+    return tiny_config(settings | (overrides or {}))
 
 
 def write_coco(folder, count=6, seed=0, categories=CATEGORIES, sizes=((48, 64),)):
@@ -161,6 +172,11 @@ TINY_DETR = {
 
 def tiny_mrt(overrides=None):
     return load_config(ROOT / "configs/quick/mrt.yaml", as_list(TINY | TINY_DETR | (overrides or {})))
+
+
+every_method = pytest.mark.parametrize(
+    "base", [tiny_config, tiny_mrt, tiny_aldi], ids=["SOCCER", "MRT", "ALDI"]
+)
 
 
 def finished(cfg, resume=False, **callbacks):

@@ -7,15 +7,13 @@ import pytest
 import torch
 from detectron2.engine import HookBase
 from detectron2.engine.hooks import CallbackHook
-from helpers import finished, needs_gpu, snapshot, tiny_config, tiny_mrt, write_coco
+from helpers import every_method, finished, needs_gpu, snapshot, tiny_config, tiny_mrt, write_coco
 from torch._dynamo.utils import counters
 
 from daod.engine.acceleration import pays_to_compile
 from daod.engine.run import build_trainer
 from daod.layers.replay import stranger
 from daod.modeling import SOCCER, BatchPredictor, build_method
-
-methods = pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
 
 
 def change(before, after):
@@ -78,7 +76,7 @@ def test_classes_from_elsewhere_are_replayed_only_if_they_say_so():
 
 
 @needs_gpu
-@methods
+@every_method
 def test_replayed_steps_equal_plain_ones(run_config, base, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
@@ -97,7 +95,7 @@ def test_replayed_steps_equal_plain_ones(run_config, base, monkeypatch):
     assert (replayed - plain).norm() < 0.02 * plain.norm()
 
 
-@methods
+@every_method
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_the_predictor_gives_the_detectors_own_boxes(base, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)

@@ -6,11 +6,11 @@ So the step suits a GPU and never waits for it, except in the two operators repl
 from contextlib import nullcontext
 from dataclasses import replace
 
-import pytest
 import torch
-from helpers import random_batch, tiny_config, tiny_mrt
+from helpers import every_method, random_batch
 
 from daod.data import Photometric
+from daod.data.style import restyled
 from daod.modeling import StepInputs, build_method, build_teacher
 
 META = torch.device("meta")
@@ -20,7 +20,7 @@ def shapes_of_nms(boxes, scores, groups, valid, threshold, limit):
     return groups[:, :limit], valid[:, :limit]
 
 
-@pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
+@every_method
 def test_a_step_stays_on_its_device(base, monkeypatch):
     for module in ("rcnn.rpn", "rcnn.roi_heads", "mrt.thresholds"):
         monkeypatch.setattr(f"daod.modeling.{module}.padded_nms", shapes_of_nms)
@@ -29,7 +29,8 @@ def test_a_step_stays_on_its_device(base, monkeypatch):
     cfg = base({"MODEL.DEVICE": "meta", "MODEL.RPN.BOUNDARY_THRESH": 0})
     model, augment = build_method(cfg), Photometric(0.5, (0.4, 0.4, 0.4, 0.1), 0.5, 0.5, (0.1, 2))
     source, target = (augment(random_batch([2, 0]).to(META)) for _ in range(2))
-    target = replace(target, labels=model.pseudo_labels(build_teacher(cfg, model), target))
-    losses = model(StepInputs(4, model.plan(8, 0)[-1], source, target))
+    source, teacher = restyled(source, target, 0.5), build_teacher(cfg, model)
+    target = replace(target, labels=model.pseudo_labels(teacher, target))
+    losses = model(StepInputs(4, model.plan(8, 0)[-1], source, target, teacher))
     sum(losses.values()).backward()
     assert all(p.grad is not None and p.grad.is_meta for p in model.parameters() if p.requires_grad)

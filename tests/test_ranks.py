@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, edit_json, tiny_config, tiny_mrt, write_coco
+from helpers import ROOT, edit_json, every_method, tiny_mrt, write_coco
 
 
 def run(cfg, *launcher):
@@ -27,12 +27,12 @@ def run(cfg, *launcher):
     return torch.load(max(Path(cfg.OUTPUT_DIR).glob("checkpoint_*"))), scores
 
 
-@pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
+@every_method
 def test_two_ranks_equal_one_through_empty_images_stage_changes_and_a_nan(run_config, tmp_path, base):
     source = write_coco(tmp_path / "source")
     edit_json(source, lambda content: content.update(annotations=content["annotations"][:6]))
     settings = {"DATASETS.TRAIN": (str(source),), "SOLVER.OPTIMIZER": "SGD"}
-    settings |= {"TEACHER.BURN_IN": 0.4, "SOLVER.MAX_ITER": 5} if base is tiny_config else {}
+    settings |= {"TEACHER.BURN_IN": 0.4, "SOLVER.MAX_ITER": 5} if base is not tiny_mrt else {}
     one, one_scores = run(run_config(settings, base=base))
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     two, two_scores = run(run_config(settings, base=base), *launcher)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from daod.modeling import build_method
+from daod.modeling.masking import Masking
 from daod.modeling.rcnn.roi_heads import BoxOutputs
 from daod.modeling.rcnn.rpn import AnchorLosses
 from daod.modeling.rcnn.sampling import Samples
@@ -19,7 +20,6 @@ from daod.modeling.soccer.alignment import image_loss
 from daod.modeling.soccer.huber import MovingHuber, SigmaUpdate
 from daod.modeling.soccer.inter import Detections, inter_losses, pair_up
 from daod.modeling.soccer.intra import intra_losses
-from daod.modeling.soccer.masking import Masking
 
 T = torch.tensor
 KEYS = torch.arange(64, dtype=torch.int32)

@@ -7,6 +7,7 @@ import torch
 from helpers import (
     assert_identical,
     edit_json,
+    every_method,
     finished,
     gradients,
     logged,
@@ -20,8 +21,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from daod import DaodError
 from daod.engine import train
 from daod.engine.run import build_trainer
-
-both_methods = pytest.mark.parametrize("base", [tiny_config, tiny_mrt], ids=["SOCCER", "MRT"])
 
 
 def test_the_teacher_is_copied_after_burn_in_then_averaged(run_config):
@@ -59,7 +58,7 @@ def test_a_run_that_ends_in_burn_in_delivers_the_student(run_config):
     assert_identical(saved["model"], {key: trainer.student.state_dict()[key] for key in saved["model"]})
 
 
-@both_methods
+@every_method
 def test_accumulation_gives_the_same_gradient_and_one_teacher_update(run_config, base, tmp_path):
     source = write_coco(tmp_path / "source", sizes=((48, 64), (48, 52)))
     edit_json(source, lambda content: content.update(annotations=content["annotations"][:7]))
@@ -95,7 +94,7 @@ def test_the_learning_rate_warms_up_and_drops(run_config):
     assert {round(group["lr"], 6) for group in trainer.optimizer.param_groups} == {0.001, 0.002}
 
 
-@both_methods
+@every_method
 def test_mixed_precision_keeps_fp32_weights_and_close_losses(run_config, base, monkeypatch):
     monkeypatch.setattr("daod.engine.trainer.autocast_dtype", lambda device: torch.bfloat16)
     exact, mixed = (

@@ -1,52 +1,12 @@
-# SOCCER on a ResNet-18 with narrow heads, for two CPU cores. Give the datasets on the command line.
-_BASE_: ../base/soccer.yaml
-MODEL:
-  WEIGHTS: timm/resnet18.tv_in1k
-  RESNETS:
-    DEPTH: 18
-    RES2_OUT_CHANNELS: 64
-  FPN:
-    OUT_CHANNELS: 64
-  ANCHOR_GENERATOR:
-    SIZES: [[16], [32], [64], [128], [256]]
-  RPN:
-    BOUNDARY_THRESH: -1
-    PRE_NMS_TOPK_TRAIN: 300
-    POST_NMS_TOPK_TRAIN: 300
-    PRE_NMS_TOPK_TEST: 200
-    POST_NMS_TOPK_TEST: 150
-  ROI_HEADS:
-    BATCH_SIZE_PER_IMAGE: 128
-  ROI_BOX_HEAD:
-    FC_DIM: 256
-    POOLER_TYPE: ROIAlignV2
+# SOCCER for two CPU cores. Give the datasets on the command line.
+_BASE_: [../base/soccer.yaml, ../parts/quick_rcnn.yaml]
 INPUT:
-  MIN_SIZE_TRAIN: (360,)
-  MAX_SIZE_TRAIN: 640
-  MIN_SIZE_TEST: 360
-  MAX_SIZE_TEST: 640
   SOURCE_AUG:
     JITTER_PROB: 0.8
     JITTER: (0.5, 0.4, 0.4, 0.0)
   TARGET_AUG:
     BLUR_PROB: 0.5
     BLUR_SIGMA: (0.15, 0.6)
-DATALOADER:
-  NUM_WORKERS: 0
-  FILTER_EMPTY_ANNOTATIONS: false
-SOLVER:
-  BASE_LR: 0.005
-  LR_SCHEDULER_NAME: WarmupCosineLR
-  WARMUP_FACTOR: 0.01
-  WARMUP_ITERS: 100
-  MAX_ITER: 4000
-  CHECKPOINT_PERIOD: 500
-  CLIP_GRADIENTS:
-    ENABLED: true
-    CLIP_VALUE: 5.0
-TEACHER:
-  EMA: 0.99
-  BURN_IN: 0.7
 SOCCER:
   INTER_DETECTIONS: 32
   MASK:
@@ -54,7 +14,4 @@ SOCCER:
   ALIGNMENT:
     IMAGE_HIDDEN: 64
     INSTANCE_HIDDEN: 128
-TEST:
-  EVAL_PERIOD: 0
-VIS_PERIOD: 500
 OUTPUT_DIR: output/quick_soccer

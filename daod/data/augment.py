@@ -55,7 +55,7 @@ def blur(images: Tensor, valid: Tensor, sigmas: Tensor, radius: int) -> Tensor:
 
 
 @compiled
-def _to_bytes(images: Tensor, valid: Tensor) -> Tensor:
+def to_bytes(images: Tensor, valid: Tensor) -> Tensor:
     return ((images * 255).round_().byte() * valid).contiguous(memory_format=torch.channels_last)
 
 
@@ -87,7 +87,7 @@ class Photometric:
             low, high = self.blur_sigma
             sigmas = torch.where(blur_coin < self.blur_prob, low + sigma * (high - low), 1e-3)
             images = blur(images, valid, sigmas, radius=math.ceil(3 * high))
-        return replace(batch, strong=_to_bytes(images, valid))
+        return replace(batch, strong=to_bytes(images, valid))
 
     @compiled
     def _recoloured(

@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..data import Domains, PairedBatches, Photometric
 from ..data.prefetch import DevicePrefetcher
+from ..data.style import restyled
 from ..distributed import sum_over_ranks
 from ..errors import DaodError
 from ..evaluation import Score
@@ -30,6 +31,7 @@ from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .checkpoint import model_content
 from .optimizer import build_optimizer
+from .selection import TeacherSelection
 from .weight_files import Weights
 from .weights import load_weights
 
@@ -88,9 +90,14 @@ class Trainer(TrainerBase):
         stages = [stage for stage in stages if stage.start < min(steps, self.max_iter)]
         ends = [stage.start for stage in stages[1:]] + [self.max_iter]
         self.schedule = [(stage, range(stage.start, end)) for stage, end in zip(stages, ends, strict=True)]
-        if not self.domains.target and any(stage.loads_target and span for stage, span in self.schedule):
+        if not self.domains.target and any(
+            self._loads_target(stage) and span for stage, span in self.schedule
+        ):
             architecture = self.cfg.MODEL.META_ARCHITECTURE
             raise DaodError(f"DATASETS.TARGET is empty: {architecture} needs unlabelled images")
+
+    def _loads_target(self, stage: Stage) -> bool:
+        return stage.loads_target or self.cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB > 0
 
     def build_hooks(self) -> list[HookBase | None]:
         cfg, main = self.cfg, comm.is_main_process()
@@ -101,6 +108,11 @@ class Trainer(TrainerBase):
             *self.student.hooks(),
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
+            TeacherSelection(
+                cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEACHER.SCORE_IMAGES, cfg.TEACHER.SCORE_TOLERANCE
+            )
+            if cfg.TEACHER.SCORE_IMAGES
+            else None,
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
             PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
@@ -158,7 +170,10 @@ class Trainer(TrainerBase):
         """Each remaining step's source batch, and its target batch if its stage has one."""
         for stage, steps in self.schedule:
             if steps := range(max(steps.start, self.start_iter), steps.stop):
-                cfg, target = self._stage_config(stage), self.domains.target if stage.loads_target else []
+                cfg, target = (
+                    self._stage_config(stage),
+                    self.domains.target if self._loads_target(stage) else [],
+                )
                 batches = PairedBatches(cfg, self.domains.source, target, self.student.size_divisibility)
                 yield from batches.iterate(steps, cfg)
 
@@ -203,6 +218,8 @@ class Trainer(TrainerBase):
     def _prepare(self, batches: list[Batch]) -> list[StepInputs]:
         """Split into passes, augment, and let the teacher label the target."""
         stage, passes = self.stage, self.cfg.SOLVER.ACCUMULATION_STEPS
+        if chance := self.cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB:
+            batches = [restyled(batches[0], batches[1], chance), *batches[1 : 1 + stage.loads_target]]
         pairs = zip(batches, self._augmentations, strict=False)
         sides = [[augment(chunk) for chunk in batch.chunks(passes)] for batch, augment in pairs]
         if stage.pseudo_labels:

@@ -15,7 +15,10 @@ _AUGS = ("INPUT.SOURCE_AUG", "INPUT.TARGET_AUG")
 # (lowest, highest): keys, or prefixes of keys. Tuples are checked item by item.
 _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
     (0, 1): (
-        "TEACHER.",
+        *(f"TEACHER.{name}" for name in ("EMA", "BURN_IN", "SCORE_TOLERANCE")),
+        "INPUT.SOURCE_AUG.TARGET_STYLE_PROB",
+        "ALDI.PSEUDO_THRESHOLD",
+        "ALDI.MASK.RATIO",
         "SOCCER.PSEUDO_THRESHOLD",
         "SOCCER.INTER_IOU",
         "SOCCER.MASK.RATIO",
@@ -31,6 +34,9 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "SOLVER.BASE_LR",
         "SOLVER.TARGET_IMS_PER_BATCH",
         "DATALOADER.NUM_WORKERS",
+        "TEACHER.SCORE_IMAGES",
+        "ALDI.BURN_IN_IMS_PER_BATCH",
+        "ALDI.LOSS_WEIGHTS.",
         "SOCCER.LOSS_WEIGHTS.",
         "SOCCER.MIN_SIGMA",
         "MRT.LOSS_WEIGHTS.",
@@ -39,7 +45,7 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "MRT.MAE.TEACHING_EPOCHS",
         "MRT.RETRAIN.PERIOD",
     ),
-    (0.01, 100): tuple(f"{aug}.BLUR_SIGMA" for aug in _AUGS),
+    (0.01, 100): ("ALDI.TEMPERATURE", *(f"{aug}.BLUR_SIGMA" for aug in _AUGS)),
     (1, math.inf): (
         "SOLVER.MAX_ITER",
         "SOLVER.IMS_PER_BATCH",
@@ -50,6 +56,7 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "TEST.DETECTIONS_PER_IMAGE",
         "SOCCER.INTER_DETECTIONS",
         "SOCCER.MASK.PATCH_SIZES",
+        "ALDI.MASK.PATCH_SIZES",
         "MRT.MAE.LAYERS",
         "MRT.MAE.QUERY_GRID",
         *(f"MODEL.DETR.{name}" for name in ("NUM_", "WIDTH", "FEEDFORWARD", "ENCODER_", "DECODER_")),
@@ -60,7 +67,9 @@ _LENGTHS = {
     **{f"MRT.STAGES.{name}": 3 for name in ("EPOCHS", "LR_FACTORS", "LR_DROPS")},
     "MRT.MAE.QUERY_GRID": 2,
 }
-_PAIRS: dict[str, tuple[tuple[type, type], str]] = {
+# Lists of rows: the types in a row, and an example.
+_TABLES: dict[str, tuple[tuple[type, ...], str]] = {
+    "ALDI.ERASURES": ((Real,) * 5, "[[0.7, 0.05, 0.2, 0.3, 3.3]]"),
     "DATASETS.RENAME": ((str, str), "[['pedestrian', 'person']]"),
     "SOLVER.LR_FACTORS": ((str, Real), "[['backbone', 0.1]]"),
 }
@@ -109,17 +118,19 @@ def validate(cfg: CfgNode) -> None:
     for key, names in _SUBSETS.items():
         if not lookup(cfg, key) or any(name not in names for name in lookup(cfg, key)):
             raise DaodError(f"{key} must list some of {names}, not {lookup(cfg, key)}")
-    for key, (types, example) in _PAIRS.items():
-        if not all(_is_pair(item, types) for item in lookup(cfg, key)):
-            raise DaodError(f"{key} must be a list of pairs, like {example}")
+    for key, (types, example) in _TABLES.items():
+        if not all(_is_row(item, types) for item in lookup(cfg, key)):
+            raise DaodError(f"{key} must be a list like {example}")
+    if any(min(erasure) <= 0 for erasure in cfg.ALDI.ERASURES):
+        raise DaodError("ALDI.ERASURES must hold positive numbers")
     if not all(isinstance(name, str) for name in cfg.DATASETS.CLASSES):
         raise DaodError("DATASETS.CLASSES must list names; put numbers in quotes")
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
 
 
-def _is_pair(item: object, types: tuple[type, type]) -> bool:
-    return isinstance(item, tuple | list) and len(item) == 2 and all(map(isinstance, item, types))
+def _is_row(item: object, types: tuple[type, ...]) -> bool:
+    return isinstance(item, tuple | list) and len(item) == len(types) and all(map(isinstance, item, types))
 
 
 def _within(value: object, low: float, high: float) -> bool:
@@ -127,7 +138,7 @@ def _within(value: object, low: float, high: float) -> bool:
 
 
 def validate_batch(cfg: CfgNode, ranks: int) -> None:
-    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.TARGET_IMS_PER_BATCH"):
+    for key in ("SOLVER.IMS_PER_BATCH", "SOLVER.TARGET_IMS_PER_BATCH", "ALDI.BURN_IN_IMS_PER_BATCH"):
         if lookup(cfg, key) % (ranks * cfg.SOLVER.ACCUMULATION_STEPS):
             raise DaodError(
                 f"{key} ({lookup(cfg, key)}) must be a multiple of the ranks ({ranks}) times "

@@ -31,8 +31,8 @@ class Score:
         return "\n".join([table, *(f"{name}: {value}" for name, value in facts.items())])
 
 
-def evaluate(cfg: CfgNode, predictor: Callable[[Any], Any], dataset: Dataset, output: Path) -> Score:
-    """Score a `BatchPredictor` and write its detections to `output`. Every rank must take part."""
+def detect(cfg: CfgNode, predictor: Callable[[Any], Any], dataset: Dataset) -> np.ndarray:
+    """A `BatchPredictor`'s detections, as `score_detections` takes them. Every rank must take part."""
     rows = [np.zeros((0, 7))]
     for inputs in build_test_loader(cfg, dataset):
         for example, result in zip(inputs, predictor(inputs), strict=True):
@@ -41,7 +41,12 @@ def evaluate(cfg: CfgNode, predictor: Callable[[Any], Any], dataset: Dataset, ou
             columns = (found.pred_classes, found.scores.float(), found.pred_boxes.tensor)
             rows.append(np.column_stack([image, *(column.numpy() for column in columns)]))
     detections = np.concatenate(comm.all_gather(np.concatenate(rows)))
-    detections = detections[np.argsort(detections[:, 0], kind="stable")]
+    return detections[np.argsort(detections[:, 0], kind="stable")]
+
+
+def evaluate(cfg: CfgNode, predictor: Callable[[Any], Any], dataset: Dataset, output: Path) -> Score:
+    """Score a predictor and write its detections to `output`. Every rank gets the score."""
+    detections = detect(cfg, predictor, dataset)
     if comm.is_main_process():
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(json.dumps(_results(detections, dataset.image_ids, dataset.category_ids)))

@@ -1,5 +1,6 @@
 """Detectors and adaptation methods. Importing this package registers them with Detectron2."""
 
+from .aldi import ALDI
 from .build import build_method, build_teacher
 from .detr import DeformableDETR
 from .method import Method, Stage, StepInputs
@@ -9,6 +10,7 @@ from .rcnn import PaddedRCNN
 from .soccer import SOCCER
 
 __all__ = [
+    "ALDI",
     "MRT",
     "SOCCER",
     "BatchPredictor",

@@ -26,7 +26,7 @@ class Stage:
     burn_in: bool = False  # the teacher does not exist yet: it starts from the student afterwards
     lr_factor: float = 1.0  # on top of the solver's schedule
     resets_optimizer: bool = False
-    input_overrides: tuple[tuple[str, Any], ...] = ()  # INPUT keys with other values in this stage
+    input_overrides: tuple[tuple[str, Any], ...] = ()  # the loader's keys with other values in this stage
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ...config import lookup, require_choice
 from ...errors import DaodError
-from ...structures import Labels
+from ...structures import Batch, Labels
 from ..method import Method, StepInputs, normalise
 from .roi_heads import BoxOutputs, PaddedROIHeads
-from .rpn import AnchorLosses, PaddedRPN
+from .rpn import AnchorLosses, AnchorOutputs, PaddedRPN
 from .sampling import Samples
 
 # Config key, Detectron2's component, and ours with the same parameters.
@@ -75,13 +75,20 @@ class PaddedRCNN(Method, GeneralizedRCNN):
     def detections(self, images: Tensor, sizes: Tensor, min_score: float = 0.0) -> Labels:
         """Padded detections in padded RGB images, in their own pixels."""
         features = self.backbone(self.pixels(images, sizes))
-        proposals = self.proposal_generator.propose(self.proposal_generator.predict(features), sizes)
+        return self.detections_from(features, self.proposal_generator.predict(features), sizes, min_score)
+
+    def detections_from(
+        self, features: dict[str, Tensor], anchors: AnchorOutputs, sizes: Tensor, min_score: float
+    ) -> Labels:
+        proposals = self.proposal_generator.propose(anchors, sizes)
         outputs = self.roi_heads.predict(features, proposals.boxes)
         return self.roi_heads.detect(outputs, proposals, sizes, min_score)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        source, rpn = inputs.source, self.proposal_generator
-        features = self.backbone(self.pixels(source.student_view, source.sizes))
+        return self.source_losses(inputs.source.student_view, inputs.source)
+
+    def source_losses(self, images: Tensor, source: Batch) -> dict[str, Tensor]:
+        rpn, features = self.proposal_generator, self.backbone(self.pixels(images, source.sizes))
         anchors = rpn.predict(features)
         rois = self.roi_heads.sample_rois(rpn.propose(anchors, source.sizes), source.labels, source.keys)
         anchor_losses = rpn.anchor_losses(anchors, source.labels, source.sizes, source.keys)

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ...layers import boxes as box_ops
 from ...layers import fold_in, padded_nms
 from ...structures import Labels, Rows
-from .sampling import sample
+from .sampling import Samples, sample
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,17 @@ class PaddedRPN(RPN):
         kept, valid = padded_nms(boxes, scores, torch.cat(levels, 1), valid, self.nms_thresh, limit)
         return Proposals(box_ops.or_unit_box(box_ops.take(boxes, kept), valid), valid)
 
-    def anchor_losses(
-        self, outputs: AnchorOutputs, labels: Labels, sizes: Tensor, keys: Tensor
-    ) -> AnchorLosses:
-        anchors, usable, count = outputs.anchors, None, self.batch_size_per_image
+    def sample_anchors(self, anchors: Tensor, labels: Labels, sizes: Tensor, keys: Tensor) -> Samples:
+        usable, count, keys = None, self.batch_size_per_image, fold_in(keys, "anchors")
         if (margin := self.anchor_boundary_thresh) >= 0:
             usable = (anchors[:, :2] >= -margin).all(1) & (anchors[:, 2] < sizes[:, 1:] + margin)
             usable &= anchors[:, 3] < sizes[:, :1] + margin
-        keys = fold_in(keys, "anchors")
-        samples = sample(anchors, usable, labels, self.anchor_matcher, count, self.positive_fraction, keys)
+        return sample(anchors, usable, labels, self.anchor_matcher, count, self.positive_fraction, keys)
+
+    def anchor_losses(
+        self, outputs: AnchorOutputs, labels: Labels, sizes: Tensor, keys: Tensor
+    ) -> AnchorLosses:
+        samples, count = self.sample_anchors(outputs.anchors, labels, sizes, keys), self.batch_size_per_image
         logits = outputs.logits.gather(1, samples.indices).float()
         objectness = F.binary_cross_entropy_with_logits(logits, samples.positive.float(), reduction="none")
         box = F.smooth_l1_loss(

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...errors import DaodError
 from ...layers import fold_in
 from ...structures import Batch, Labels
+from ..masking import Masking
 from ..method import Stage, StepInputs, in_format, weighted_losses
 from ..rcnn import PaddedRCNN
 from ..rcnn.rpn import Proposals
@@ -19,7 +20,6 @@ from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
 from .huber import MovingHuber, SigmaUpdate
 from .inter import differentiable_detections, inter_losses
 from .intra import intra_losses
-from .masking import Masking
 
 # The losses that each key of SOCCER.LOSS_WEIGHTS scales.
 _LOSSES = {

@@ -1,4 +1,4 @@
-"""Stochastic complementary masking (Eq. 5 to 7)."""
+"""Patch masks: MIC's single one, and SOCCER's complementary pair (its Eq. 5 to 7)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...layers import keyed_uniform
+from ..layers import keyed_uniform
 
 
 @dataclass(frozen=True)

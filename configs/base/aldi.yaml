@@ -1,0 +1,50 @@
+# ALDI++ as in its paper for Cityscapes. daod/config.py holds the method's own defaults.
+MODEL:
+  META_ARCHITECTURE: ALDI
+  WEIGHTS: detectron2://COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x/137849600/model_final_f10217.pkl
+  BACKBONE:
+    NAME: build_resnet_fpn_backbone
+  RESNETS:
+    OUT_FEATURES: [res2, res3, res4, res5]
+  FPN:
+    IN_FEATURES: [res2, res3, res4, res5]
+  ANCHOR_GENERATOR:
+    SIZES: [[32], [64], [128], [256], [512]]
+  RPN:
+    IN_FEATURES: [p2, p3, p4, p5, p6]
+    PRE_NMS_TOPK_TRAIN: 2000
+    POST_NMS_TOPK_TRAIN: 1000
+    PRE_NMS_TOPK_TEST: 1000
+  ROI_HEADS:
+    NAME: StandardROIHeads
+    IN_FEATURES: [p2, p3, p4, p5]
+  ROI_BOX_HEAD:
+    NAME: FastRCNNConvFCHead
+    NUM_FC: 2
+    POOLER_RESOLUTION: 7
+INPUT:
+  MIN_SIZE_TRAIN: (800, 832, 864, 896, 928, 960, 992, 1024)
+  MAX_SIZE_TRAIN: 2048
+  MIN_SIZE_TEST: 1024
+  MAX_SIZE_TEST: 2048
+  SOURCE_AUG: {JITTER_PROB: 0.8, JITTER: [0.4, 0.4, 0.4, 0.0], GREY_PROB: 0.2, BLUR_PROB: 0.5}
+  TARGET_AUG: {JITTER_PROB: 0.8, JITTER: [0.4, 0.4, 0.4, 0.0], GREY_PROB: 0.2, BLUR_PROB: 0.5}
+SOLVER:
+  IMS_PER_BATCH: 24
+  ACCUMULATION_STEPS: 3
+  BASE_LR: 0.06
+  WARMUP_FACTOR: 0.01
+  WARMUP_ITERS: 100
+  STEPS: ()
+  MAX_ITER: 25000
+  CHECKPOINT_PERIOD: 2500
+  AMP:
+    ENABLED: true
+TEACHER:
+  BURN_IN: 0.4  # 10,000 steps
+ALDI:
+  BURN_IN_IMS_PER_BATCH: 48
+TEST:
+  EVAL_PERIOD: 2500
+VIS_PERIOD: 1000
+SEED: 1
