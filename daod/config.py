@@ -41,6 +41,9 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # The classes to train, by their new names. By default, all that have boxes in the source.
     cfg.DATASETS.CLASSES = ()
 
+    # A training image that cannot be decoded is named and skipped. More than this many stop the run.
+    cfg.DATALOADER.MAX_BAD_IMAGES = 10
+
     # Target images per step over all ranks; 0 means as many as SOLVER.IMS_PER_BATCH source images.
     cfg.SOLVER.TARGET_IMS_PER_BATCH = 0
     # Split each rank's batch into this many passes. The gradient stays the same and memory falls.

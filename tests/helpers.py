@@ -189,3 +189,7 @@ def finished(cfg, resume=False, **callbacks):
 
 def gradients(trainer):
     return {name: p.grad for name, p in trainer.student.named_parameters() if p.grad is not None}
+
+
+def last_checkpoint(cfg):
+    return torch.load(max(Path(cfg.OUTPUT_DIR).glob("checkpoint_*")))

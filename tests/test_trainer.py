@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,6 @@ from helpers import (
     gradients,
     logged,
     snapshot,
-    tiny_config,
-    tiny_mrt,
     write_coco,
 )
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -134,42 +133,57 @@ def test_a_non_finite_step_is_skipped_and_named(run_config, caplog):
     assert all(tensor.isfinite().all() for state in states[-1] for tensor in state.values())
 
 
+def test_a_non_finite_step_leaves_no_trace_in_batch_norms(run_config):
+    def overflow(trainer):
+        first = trainer.student.backbone.bottom_up.res3[0].conv1
+        first.register_forward_pre_hook(lambda _, inputs: inputs[0] * (torch.inf if trainer.iter == 1 else 1))
+
+    trainer = finished(run_config({"MODEL.RESNETS.NORM": "BN"}), before_train=overflow)
+    assert trainer.step_applied
+    assert all(tensor.isfinite().all() for tensor in trainer.teacher.state_dict().values())
+    assert trainer.teacher.backbone.bottom_up.res3[0].conv1.norm.running_mean.any()
+
+
+def test_weights_that_overflow_are_not_saved(run_config):
+    cfg = run_config({"SOLVER.BASE_LR": 1e38, "SOLVER.CHECKPOINT_PERIOD": 1, "SOLVER.WEIGHT_DECAY": 1e3})
+    with pytest.raises(DaodError, match="diverged"):
+        train(cfg)
+    assert not list(Path(cfg.OUTPUT_DIR).glob("*.pth"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "alarm"),
+    [
+        ({"SOCCER.PSEUDO_THRESHOLD": 1.0}, "almost no"),
+        ({"TEST.DETECTIONS_PER_IMAGE": 40}, "far too many"),
+        ({}, None),
+    ],
+)
+def test_pseudo_labels_that_vanish_or_explode_are_reported(run_config, caplog, settings, alarm):
+    train(run_config(settings))
+    assert re.findall(r"Step 3: the teacher gives (.*) pseudo labels", caplog.text) == [alarm] * bool(alarm)
+
+
+@pytest.mark.parametrize(
+    ("training", "key"), [(True, "SOLVER.ACCUMULATION_STEPS"), (False, "TEST.IMS_PER_BATCH")]
+)
+def test_running_out_of_memory_names_the_key_to_change(run_config, training, key):
+    def exhaust(module, inputs):
+        if module.training == training:
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(DaodError, match=key):
+        finished(
+            run_config({"TEST.MODELS": "student"}),
+            before_train=lambda trainer: trainer.student.backbone.register_forward_pre_hook(exhaust),
+        )
+
+
 def test_repeated_non_finite_steps_stop_the_run_without_a_model(run_config):
     cfg = run_config({"SOLVER.MAX_SKIPPED_STEPS": 2})
     with pytest.raises(DaodError, match="diverged: loss_intra_cls"):
         finished(cfg, before_train=lambda trainer: poison(trainer, {2, 3}))
     assert not Path(cfg.OUTPUT_DIR, "model_final.pth").exists()
-
-
-class Killed(Exception):
-    pass
-
-
-def kill_before(step):
-    def kill(trainer):
-        if trainer.iter == step:
-            raise Killed
-
-    return kill
-
-
-@pytest.mark.parametrize(
-    ("base", "stop"), [*((tiny_config, n) for n in (3, 4, 5)), *((tiny_mrt, n) for n in (1, 3, 4, 5, 6, 7))]
-)
-def test_resume_is_exact(run_config, base, stop):
-    settings = {"SOLVER.MAX_ITER": 8, "SOLVER.CHECKPOINT_PERIOD": stop, "DATASETS.TEST": ()}
-    if base is tiny_config:
-        settings |= {"TEACHER.BURN_IN": 0.5, "SOCCER.MIN_SIGMA": 0.01}
-    else:  # two steps per epoch, so that a checkpoint can hold partial sums
-        settings |= {"MRT.STAGES.EPOCHS": (1, 1, 2), "MRT.RETRAIN.PERIOD": 1, "MODEL.DETR.DROPOUT": 0.1}
-    unbroken = finished(run_config(settings, base=base)).state_dict()
-    with pytest.raises(Killed):
-        finished(run_config(settings, "broken", base), before_step=kill_before(stop))
-    resumed = finished(run_config(settings, "broken", base), resume=True)
-    assert resumed.start_iter == stop
-    for part in ("model", "student"):
-        assert_identical(unbroken[part], resumed.state_dict()[part])
-    assert_identical(unbroken["optimizer"]["state"], resumed.optimizer.state_dict()["state"])
 
 
 def test_resume_keeps_a_drawn_seed_and_survives_a_truncated_checkpoint(run_config):

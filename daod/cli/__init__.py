@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..errors import reported
 
 _COMMANDS = {
+    "adapt": "train a detector for a new domain, with no config",
     "train": "train or evaluate from a config file",
     "check": "describe a dataset and list its problems",
     "import-mrt": "convert a checkpoint of MRT's authors",

@@ -4,9 +4,10 @@ from .augment import Photometric
 from .catalog import open_dataset
 from .dataset import Dataset
 from .domains import Domains, load_domains, load_test_sets
-from .loader import PairedBatches, build_test_loader
+from .loader import BadImages, PairedBatches, build_test_loader
 
 __all__ = [
+    "BadImages",
     "Dataset",
     "Domains",
     "PairedBatches",

@@ -132,6 +132,11 @@ class Dataset:
         return replace(self, boxes=boxes, areas=areas, problems=self.problems + problems).select_boxes(good)
 
 
+def boxes_per_image(datasets: Sequence[Dataset]) -> np.ndarray:
+    """For each class of datasets that share their classes."""
+    return np.sum([[*dataset.box_counts().values()] for dataset in datasets], 0) / sum(map(len, datasets))
+
+
 class DatasetBuilder:
     def __init__(self, name: str | Path, format: str) -> None:
         self.name, self.format = str(name), format

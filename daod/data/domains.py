@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
 
 from ..errors import DaodError, some_of
-from .catalog import open_dataset
+from .catalog import located, open_dataset
 from .checks import shared_images, with_image_sizes
 from .dataset import Dataset, class_key, distinct_classes
 
@@ -27,6 +28,9 @@ def load_domains(cfg: CfgNode) -> Domains:
     """The classes are DATASETS.CLASSES, or else those that have boxes in the source."""
     if not cfg.DATASETS.TRAIN:
         raise DaodError("DATASETS.TRAIN is empty: give the labelled source")
+    for entry in map(str, (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TARGET, *cfg.DATASETS.TEST)):
+        if entry not in DatasetCatalog:  # a typo should not wait for the other sets to be read
+            located(entry)
     source = [_open_labelled(entry) for entry in cfg.DATASETS.TRAIN]
     test = [_open_labelled(entry) for entry in cfg.DATASETS.TEST]
     _require_classes("DATASETS.RENAME", [old for old, _ in cfg.DATASETS.RENAME], _names(source + test))

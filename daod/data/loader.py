@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +15,15 @@ from detectron2.data import transforms as T
 from detectron2.data.detection_utils import build_augmentation
 from detectron2.utils import comm
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from ..errors import DaodError
+from ..errors import DaodError, some_of
 from ..structures import Batch, Labels, round_up
 from .dataset import Dataset
+from .workers import Prefetched
+
+logger = logging.getLogger(__name__)
+
+_MAX_ATTEMPTS = 100
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,24 @@ class _Example:
     boxes: Tensor
     classes: Tensor
     key: int
+    skipped: list[str]  # why the images that it stands in for could not be read
+
+
+class BadImages:
+    """Names each unreadable training image once, and stops the run when there are too many."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.problems = limit, list[str]()
+
+    def add(self, problem: str) -> None:
+        if problem not in self.problems:
+            logger.warning("Skipping %s", problem)
+            self.problems.append(problem)
+        if len(self.problems) > self.limit:
+            raise DaodError(
+                f"over DATALOADER.MAX_BAD_IMAGES ({self.limit}) training images cannot be read; "
+                f"`daod check` lists them: {some_of(self.problems, 2)}"
+            )
 
 
 def _training_geometry(cfg: CfgNode) -> T.Augmentation:
@@ -62,16 +85,25 @@ class _Stream:
 
     def _example(self, position: int, geometry: T.Augmentation) -> _Example:
         epoch, offset = divmod(position, len(self.members))
-        number, image = self.members[_permutation((*self.seed, 0, epoch), len(self.members))[offset]]
-        dataset = self.datasets[number]
+        order, skipped = _permutation((*self.seed, 0, epoch), len(self.members)), []
+        for attempt in range(min(len(order), _MAX_ATTEMPTS)):
+            number, image = self.members[order[(offset + attempt) % len(order)]]
+            dataset = self.datasets[number]
+            try:
+                pixels = dataset.pixels(image)
+                break
+            except DaodError as error:
+                skipped.append(str(error))
+        else:
+            raise DaodError(f"{len(skipped)} training images in a row cannot be read: {some_of(skipped, 2)}")
         rows = dataset.box_rows(image)
         np.random.seed([*self.seed, 1, position])  # Detectron2's transforms use NumPy's global generator
-        view = T.AugInput(dataset.pixels(image), boxes=dataset.boxes[rows].copy())
+        view = T.AugInput(pixels, boxes=dataset.boxes[rows].copy())
         geometry(view)
         boxes = np.clip(view.boxes, 0, view.image.shape[1::-1] * 2)
         kept = (boxes[:, 2:] - boxes[:, :2] > 1e-2).all(1) & ~dataset.crowd[rows]
         classes = torch.from_numpy(dataset.box_classes[rows][kept])
-        return _Example(view.image, torch.from_numpy(boxes[kept]), classes, np.random.randint(2**31))
+        return _Example(view.image, torch.from_numpy(boxes[kept]), classes, np.random.randint(2**31), skipped)
 
 
 def _collate(examples: list[_Example], height: int, width: int, label_slots: int) -> Batch:
@@ -88,38 +120,7 @@ def _collate(examples: list[_Example], height: int, width: int, label_slots: int
     )
 
 
-class _Prefetched(torch.utils.data.Dataset):
-    """Loads items in worker processes."""
-
-    def load(self, index: Any) -> Any:
-        raise NotImplementedError
-
-    def __getitem__(self, index: Any) -> Any:
-        try:
-            return self.load(index)
-        except DaodError as error:  # raised in a worker, it would arrive wrapped in a traceback
-            return error
-
-    def iterate(self, indices: Sequence[Any], cfg: CfgNode) -> Iterator[Any]:
-        for item in DataLoader(
-            self,
-            batch_size=None,
-            sampler=indices,
-            num_workers=min(cfg.DATALOADER.NUM_WORKERS, len(indices)),
-            collate_fn=_unchanged,
-            pin_memory=cfg.MODEL.DEVICE.startswith("cuda"),
-            generator=torch.Generator(),  # leaves the global one alone
-        ):
-            if isinstance(item, DaodError):
-                raise item
-            yield item
-
-
-def _unchanged(item: Any) -> Any:
-    return item
-
-
-class PairedBatches(_Prefetched):
+class PairedBatches(Prefetched):
     """This rank's source and target batch of each step, padded to one size."""
 
     def __init__(
@@ -141,16 +142,24 @@ class PairedBatches(_Prefetched):
         fullest = max(int(np.bincount(dataset.box_images).max(initial=1)) for dataset in source)
         self.label_slots = round_up(fullest, 8) if cfg.MODEL.DEVICE.startswith("cuda") else 8
 
-    def load(self, index: int) -> list[Batch]:
+    def steps(self, steps: range, cfg: CfgNode, bad_images: BadImages) -> Iterator[list[Batch]]:
+        """An unreadable image gives its place to the next one of its epoch."""
+        for batches, skipped in self.iterate(steps, cfg):
+            for problem in skipped:
+                bad_images.add(problem)
+            yield batches
+
+    def load(self, index: int) -> tuple[list[Batch], list[str]]:
         sides = [stream.examples(index, self.rank, self.ranks, self.geometry) for stream in self.streams]
         sizes = {example.image.shape[:2] for examples in sides for example in examples}
         # Each new shape costs the convolutions a search, so a batch that needs padding anyway is rounded up.
         multiple = math.lcm(self.size_divisibility, 32 if len(sizes) > 1 else 1)
         height, width = (round_up(max(lengths), multiple) for lengths in zip(*sizes, strict=True))
-        return [_collate(examples, height, width, self.label_slots) for examples in sides]
+        skipped = [problem for examples in sides for example in examples for problem in example.skipped]
+        return [_collate(examples, height, width, self.label_slots) for examples in sides], skipped
 
 
-class _TestBatches(_Prefetched):
+class _TestBatches(Prefetched):
     def __init__(self, cfg: CfgNode, dataset: Dataset) -> None:
         self.dataset = replace(dataset, problems=[])
         self.resize = T.AugmentationList(build_augmentation(cfg, is_train=False))

@@ -1,5 +1,6 @@
 """The files that a run saves: checkpoints to resume from, and the final model."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ _FREE_ON_RESUME = (
     "TEST.",
     "TEACHER.SCORE_TOLERANCE",
     "DATASETS.TEST",
+    "DATALOADER.MAX_BAD_IMAGES",
     "DATALOADER.NUM_WORKERS",
     "MODEL.CUDA_GRAPHS",
     "MODEL.DEVICE",
@@ -53,18 +55,24 @@ def model_content(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], rol
     }
 
 
-def save_atomically(content: dict[str, Any], path: Path) -> None:
-    partial = path.with_name(f".{path.name}.partial")
+def save_atomically(content: dict[str, Any] | str, path: Path) -> None:
+    """Tensors or text. Once this returns, the file also survives a power cut."""
+    partial = path.with_name(".partial")  # one name, so that killed runs leave no pile of them
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
-            torch.save(content, stream)
+            stream.write(content.encode()) if isinstance(content, str) else torch.save(content, stream)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
+        folder = os.open(path.parent, os.O_RDONLY)
+        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+            os.fsync(folder)
+        os.close(folder)
     except (OSError, RuntimeError) as error:
         partial.unlink(missing_ok=True)
-        raise DaodError(f"cannot write {path}: {error}") from error
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error  # PyTorch hides it
+        raise DaodError(f"cannot write {path}: {cause}") from error
 
 
 def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str, path: Path) -> None:
@@ -72,7 +80,7 @@ def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: 
     cfg = stock_names(cfg)
     save_atomically(model_content(cfg, detector, classes, role), path)
     cfg.merge_from_list(["MODEL.WEIGHTS", str(path.resolve())])
-    path.with_suffix(".yaml").write_text(_for_inference(cfg).dump())
+    save_atomically(_for_inference(cfg).dump(), path.with_suffix(".yaml"))
 
 
 def _for_inference(cfg: CfgNode) -> CfgNode:
@@ -92,6 +100,8 @@ def checkpoints(folder: Path) -> list[Path]:
 
 def save_checkpoint(content: dict[str, Any], folder: Path, steps: int) -> None:
     path = folder / f"checkpoint_{steps:07d}.pth"
+    if broken := [key for key, tensor in content["student"].items() if not tensor.isfinite().all()]:
+        raise DaodError(f"training diverged: {some_of(broken)} not finite; lower SOLVER.BASE_LR")
     save_atomically(content, path)
     for old in [file for file in checkpoints(folder) if file <= path][:-_KEPT_CHECKPOINTS]:
         old.unlink()

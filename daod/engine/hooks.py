@@ -7,7 +7,11 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.layers import FrozenBatchNorm2d
 from detectron2.solver import build_lr_scheduler
+from detectron2.utils import comm
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.utils import parameters_to_vector
 
+from ..distributed import sum_over_ranks
 from ..modeling.build import detector_config
 from .checkpoint import FINAL_MODEL, save_checkpoint, save_model
 from .testing import score_detectors
@@ -33,6 +37,23 @@ class OptimizerSchedule(HookBase):
             group["lr"] = rate * stage.lr_factor
         base_rate = groups[0]["lr"] * self.trainer.cfg.SOLVER.BASE_LR / (groups[0]["initial_lr"] or 1)
         self.trainer.storage.put_scalar("lr", base_rate, smoothing_hint=False)
+
+
+class BatchNormStatistics(HookBase):
+    """Trainable batch norms get the mean statistics of all ranks, and forget those of a skipped step."""
+
+    def before_train(self) -> None:
+        norms = [module for module in self.trainer.student.modules() if isinstance(module, _BatchNorm)]
+        self.buffers = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+
+    def before_step(self) -> None:
+        self.before = parameters_to_vector(self.buffers) if self.buffers else None
+
+    def after_step(self) -> None:
+        if self.before is not None:
+            mean = sum_over_ranks(parameters_to_vector(self.buffers)) / comm.get_world_size()
+            kept = mean if self.trainer.step_applied else self.before
+            torch._foreach_copy_(self.buffers, kept.split([len(buffer) for buffer in self.buffers]))
 
 
 class TeacherUpdate(HookBase):
@@ -65,14 +86,14 @@ class TeacherUpdate(HookBase):
 
 
 class Checkpoints(HookBase):
-    """Saves the training state periodically and at the end, then the final model."""
+    """Saves the training state periodically, on a stop signal and at the end; then the final model."""
 
     def __init__(self, period: int) -> None:
         self.period = period
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if is_due(trainer.iter, self.period) or trainer.iter + 1 == trainer.max_iter:
+        if is_due(trainer.iter, self.period) or trainer.iter + 1 == trainer.max_iter or trainer.stop_signal:
             save_checkpoint(trainer.state_dict(), Path(trainer.cfg.OUTPUT_DIR), trainer.iter + 1)
 
     def after_train(self) -> None:
@@ -91,8 +112,13 @@ class Evaluation(HookBase):
         self.period = period
 
     def after_step(self) -> None:
-        if is_due(self.trainer.iter, self.period) and self.trainer.iter + 1 < self.trainer.max_iter:
-            self._evaluate(self.trainer.iter + 1)
+        trainer = self.trainer
+        if (
+            is_due(trainer.iter, self.period)
+            and trainer.iter + 1 < trainer.max_iter
+            and not trainer.stop_signal
+        ):
+            self._evaluate(trainer.iter + 1)
 
     def after_train(self) -> None:
         self._evaluate(self.trainer.max_iter)

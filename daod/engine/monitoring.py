@@ -1,14 +1,18 @@
 """Hooks that show what the teacher and the student see."""
 
 import logging
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from detectron2.engine import HookBase
+from detectron2.utils.events import EventStorage, HistoryBuffer
 from PIL import Image
 from torch import Tensor
 
+from ..data.dataset import boxes_per_image
 from ..distributed import sum_over_ranks
 from ..evaluation import draw_boxes, save_picture, tile
 from ..structures import Batch
@@ -17,14 +21,26 @@ from .hooks import is_due
 logger = logging.getLogger(__name__)
 
 LOG_PERIOD = 20
+_REMEMBERED_STEPS = 1000
+_STEPS_BETWEEN_ALARMS = 500
+_USUAL_SHARE = (0.02, 4.0)  # pseudo labels per image, over the source's boxes per image
+
+
+class RecentEvents(EventStorage):
+    """Detectron2's own would keep a million values of each scalar in memory."""
+
+    def __init__(self, start: int) -> None:
+        super().__init__(start)
+        self._history: Any = defaultdict(lambda: HistoryBuffer(_REMEMBERED_STEPS))
 
 
 class PseudoLabelCounts(HookBase):
-    """Logs each class's pseudo labels per target image."""
+    """Logs each class's pseudo labels per target image, and warns when they vanish or explode."""
 
     def before_train(self) -> None:
         self.boxes = torch.zeros(len(self.trainer.domains.classes), device=self.trainer.device)
-        self.images = 0
+        self.images, self.alarms = 0, dict[str, int]()
+        self.expected = boxes_per_image(self.trainer.domains.source).sum()
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -42,7 +58,22 @@ class PseudoLabelCounts(HookBase):
             logger.info(
                 "Pseudo labels per image: %s", "  ".join(f"{n}: {rate:.2f}" for n, rate in rates.items())
             )
-            self.before_train()
+            self._check(sum(rates.values()))
+            self.boxes.zero_()
+            self.images = 0
+
+    def _check(self, rate: float) -> None:
+        (low, high), step = _USUAL_SHARE, self.trainer.iter
+        if low * self.expected <= rate <= high * max(self.expected, 1):
+            return
+        trouble = "almost no" if rate < self.expected else "far too many"
+        if step >= self.alarms.get(trouble, 0):
+            self.alarms[trouble] = step + _STEPS_BETWEEN_ALARMS
+            logger.warning(
+                "Step %d: the teacher gives %s pseudo labels, %.2f per image where the source has %.1f. "
+                "Check the pictures, the method's threshold and the burn-in",
+                *(step, trouble, rate, self.expected),
+            )
 
 
 class Pictures(HookBase):

@@ -11,11 +11,11 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from ..data import load_domains, load_test_sets
+from ..data import Domains, load_domains, load_test_sets
 from ..errors import DaodError
 from ..evaluation import Score
 from ..modeling import build_method, build_teacher
-from .checkpoint import FINAL_MODEL, checkpoints, read_last_checkpoint, require_same_run
+from .checkpoint import FINAL_MODEL, checkpoints, read_last_checkpoint, require_same_run, save_atomically
 from .testing import score_detectors
 from .trainer import Trainer
 from .validation import validate, validate_batch
@@ -25,17 +25,20 @@ from .weights import configure, load_weights
 logger = logging.getLogger(__name__)
 
 
-def start_logging(cfg: CfgNode) -> None:
-    """Log to the console and to a file in OUTPUT_DIR."""
+def start_logging(cfg: CfgNode, quiet: bool = False) -> None:
+    """Log to a file in OUTPUT_DIR and to the console, which if `quiet` gets only warnings."""
     try:
         for name in ("detectron2", "fvcore", "daod"):
-            setup_logger(str(Path(cfg.OUTPUT_DIR, "log.txt")), comm.get_rank(), name=name)
+            console, *_ = setup_logger(
+                str(Path(cfg.OUTPUT_DIR, "log.txt")), comm.get_rank(), name=name
+            ).handlers
+            console.setLevel(logging.WARNING if quiet else logging.DEBUG)
     except OSError as error:
         raise DaodError(f"cannot write to OUTPUT_DIR {cfg.OUTPUT_DIR}: {error.strerror}") from error
     logging.getLogger("detectron2.evaluation.fast_eval_api").setLevel(logging.WARNING)
 
 
-def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
+def build_trainer(cfg: CfgNode, resume: bool = False, domains: Domains | None = None) -> Trainer:
     """Check the config and the data, then start from MODEL.WEIGHTS or from the last checkpoint."""
     validate(cfg)
     validate_batch(cfg, comm.get_world_size())
@@ -44,12 +47,12 @@ def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
     if not checkpoint and (checkpoints(folder) or (folder / FINAL_MODEL).exists()):
         advice = "no checkpoint to resume from" if resume else "add --resume to continue it"
         raise DaodError(f"{folder} holds an earlier run: {advice}, or choose another OUTPUT_DIR")
-    domains = load_domains(cfg)
     weights: Weights | None
     if checkpoint:
         weights = own_weights(str(folder), checkpoint)
     else:
         weights = read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
+    domains = domains or load_domains(cfg)
     cfg = configure(cfg, domains.classes, weights)
     if cfg.SEED < 0:
         saved_seed = yaml.safe_load(checkpoint["config"])["SEED"] if checkpoint else None
@@ -63,7 +66,7 @@ def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
     if checkpoint:
         trainer.load_state_dict(checkpoint)
     if comm.is_main_process():
-        (folder / "config.yaml").write_text(cfg.dump())
+        save_atomically(cfg.dump(), folder / "config.yaml")
     precision = trainer.half_dtype or torch.float32
     logger.info(
         "Classes: %s. Seed %d, %s on %s", ", ".join(domains.classes), cfg.SEED, precision, trainer.device

@@ -14,6 +14,10 @@ from .hooks import is_due
 logger = logging.getLogger(__name__)
 
 
+def has_collapsed(last: float, best: float, tolerance: float) -> bool:
+    return last < (1 - tolerance) * best
+
+
 class TeacherSelection(HookBase):
     """Scores the teacher at each periodic checkpoint and after the last step."""
 
@@ -46,7 +50,7 @@ class TeacherSelection(HookBase):
 
     def after_train(self) -> None:
         state = self.state
-        if state and state["last"] < (1 - self.tolerance) * state["best"]:
+        if state and has_collapsed(state["last"], state["best"], self.tolerance):
             logger.warning(
                 "The agreement fell from %.1f to %.1f, so self-training may have collapsed. "
                 "Delivering the teacher after %d steps; the last one is in the last checkpoint",

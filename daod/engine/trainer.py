@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import signal
 import time
 from collections.abc import Generator
 from dataclasses import replace
@@ -13,15 +14,14 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase, TrainerBase, default_writers
 from detectron2.engine.hooks import IterationTimer, PeriodicWriter
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data import Domains, PairedBatches, Photometric
+from ..data import BadImages, Domains, PairedBatches, Photometric
 from ..data.prefetch import DevicePrefetcher
 from ..data.style import restyled
 from ..distributed import sum_over_ranks
-from ..errors import DaodError
+from ..errors import DaodError, Stopped
 from ..evaluation import Score
 from ..layers.compiled import compiling
 from ..layers.precision import autocast, autocast_dtype
@@ -30,6 +30,7 @@ from ..structures import Batch
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .checkpoint import model_content
+from .interruption import StopRequest, handling_stop_signals
 from .optimizer import build_optimizer
 from .selection import TeacherSelection
 from .weight_files import Weights
@@ -73,6 +74,7 @@ class Trainer(TrainerBase):
 
         self.inputs: list[StepInputs] = []
         self.step_applied, self.skipped_in_a_row = True, 0
+        self._stop_request, self.stop_signal = StopRequest(), 0  # this rank's, and the one all agree on
         self.scores: dict[str, dict[str, Score]] = {}  # the latest, by role and test set
         self.register_hooks(self.build_hooks())
 
@@ -104,6 +106,7 @@ class Trainer(TrainerBase):
         return [
             IterationTimer(),
             hooks.OptimizerSchedule(cfg, self.optimizer),
+            hooks.BatchNormStatistics(),
             hooks.TeacherUpdate(cfg.TEACHER.EMA),
             *self.student.hooks(),
             monitoring.PseudoLabelCounts(),
@@ -133,23 +136,27 @@ class Trainer(TrainerBase):
         return hooks.is_due(self.iter, monitoring.LOG_PERIOD) or self.iter + 1 == self.max_iter
 
     def train(self) -> None:
-        """Run the remaining steps. After an error no hook's `after_train` runs."""
+        """Run the remaining steps. After an error or a stop signal, no hook's `after_train` runs."""
         self.iter = self.start_iter
         self.compiles = pays_to_compile(self.cfg, self.max_iter - self.start_iter)
         self.replays = step_replays(self.cfg, [*self.student.modules(), *self._hooks])
-        with (
-            EventStorage(self.start_iter) as self.storage,
-            contextlib.closing(self.load_batches()) as batches,
-        ):
-            self._batches = DevicePrefetcher(batches, self.device)
+        with monitoring.RecentEvents(self.start_iter) as self.storage:
             self.before_train()
-            for step in range(self.start_iter, self.max_iter):
-                self.iter = step
-                if step in (self.start_iter, self.stage.start):
-                    self._start_stage()
-                self.before_step()
-                self.run_step()
-                self.after_step()
+            with (
+                contextlib.closing(self.load_batches()) as batches,
+                handling_stop_signals(self._stop_request),
+            ):
+                self._batches = DevicePrefetcher(batches, self.device)
+                for self.iter in range(self.start_iter, self.max_iter):  # noqa: B020
+                    if self.iter in (self.start_iter, self.stage.start):
+                        self._start_stage()
+                    self.before_step()
+                    self.run_step()
+                    self.after_step()
+                    if self.stop_signal:
+                        comm.synchronize()  # until the checkpoint is written
+                        message = f"stopped and saved after {self.iter + 1} steps; go on with --resume"
+                        raise Stopped(message, self.stop_signal)
             self.iter = self.max_iter
             self.replays.clear()
             self.after_train()
@@ -168,6 +175,7 @@ class Trainer(TrainerBase):
 
     def load_batches(self) -> Generator[list[Batch], None, None]:
         """Each remaining step's source batch, and its target batch if its stage has one."""
+        bad_images = BadImages(self.cfg.DATALOADER.MAX_BAD_IMAGES)
         for stage, steps in self.schedule:
             if steps := range(max(steps.start, self.start_iter), steps.stop):
                 cfg, target = (
@@ -175,7 +183,7 @@ class Trainer(TrainerBase):
                     self.domains.target if self._loads_target(stage) else [],
                 )
                 batches = PairedBatches(cfg, self.domains.source, target, self.student.size_divisibility)
-                yield from batches.iterate(steps, cfg)
+                yield from batches.steps(steps, cfg, bad_images)
 
     def run_step(self) -> None:
         started = time.perf_counter()
@@ -246,8 +254,13 @@ class Trainer(TrainerBase):
         )
         if clip.ENABLED:
             nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
-        means = sum_over_ranks(torch.stack([*losses.values(), norm])) / comm.get_world_size()
-        values = dict(zip([*losses, "grad_norm"], means.tolist(), strict=True))
+        stop = norm.new_full((), self._stop_request.number)
+        *sums, stop_sum = sum_over_ranks(torch.stack([*losses.values(), norm, stop])).tolist()
+        values = {
+            name: total / comm.get_world_size()
+            for name, total in zip([*losses, "grad_norm"], sums, strict=True)
+        }
+        self.stop_signal = int(stop_sum and (self._stop_request.number or signal.SIGTERM))
         broken = [name for name, value in values.items() if not np.isfinite(value)]
         self.step_applied = not broken
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if broken else 0

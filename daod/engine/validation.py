@@ -34,6 +34,7 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "SOLVER.BASE_LR",
         "SOLVER.TARGET_IMS_PER_BATCH",
         "DATALOADER.NUM_WORKERS",
+        "DATALOADER.MAX_BAD_IMAGES",
         "TEACHER.SCORE_IMAGES",
         "ALDI.BURN_IN_IMS_PER_BATCH",
         "ALDI.LOSS_WEIGHTS.",

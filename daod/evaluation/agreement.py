@@ -10,6 +10,7 @@ from torchvision.transforms.v2 import functional as transforms
 
 from ..data import Dataset
 from ..data.checks import with_image_sizes
+from ..data.dataset import boxes_per_image
 from ..data.images import read_image
 from .coco import detect, score_detections
 
@@ -46,10 +47,7 @@ def agreement(
 
 def agreement_of(plain: np.ndarray, changed: np.ndarray, target: Dataset, source: Sequence[Dataset]) -> float:
     classes = source[0].classes
-    boxes_per_image = np.sum([[*dataset.box_counts().values()] for dataset in source], 0) / sum(
-        map(len, source)
-    )
-    quotas = np.ceil(_SHARE_OF_SOURCE_BOXES * boxes_per_image * len(target)).astype(int)
+    quotas = np.ceil(_SHARE_OF_SOURCE_BOXES * boxes_per_image(source) * len(target)).astype(int)
     plain = plain[np.argsort(-plain[:, 2], kind="stable")]
     best = [plain[plain[:, 1] == kind][:quota] for kind, quota in enumerate(quotas)]
     rows = np.concatenate(best)

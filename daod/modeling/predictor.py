@@ -9,6 +9,7 @@ from detectron2.evaluation import inference_context
 from detectron2.structures import Instances
 from torch import Tensor, nn
 
+from ..errors import DaodError
 from ..layers.precision import autocast, autocast_dtype
 from ..layers.replay import Replays, stranger
 from ..structures import Labels, Rows
@@ -32,8 +33,14 @@ class BatchPredictor:
         self.padded = hasattr(detector, "detections") and not stranger(detector.modules())
         self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS)
 
-    @torch.no_grad()
     def __call__(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        try:
+            return self._predict(inputs)
+        except torch.OutOfMemoryError as error:
+            raise DaodError("out of memory: lower TEST.IMS_PER_BATCH or INPUT.MIN_SIZE_TEST") from error
+
+    @torch.no_grad()
+    def _predict(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
         if not self.padded:
             with inference_context(self.detector), autocast(self.device, self.half_dtype):
                 return [{"instances": result["instances"].to("cpu")} for result in self.detector(inputs)]

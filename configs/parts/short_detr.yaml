@@ -1,0 +1,18 @@
+# Listed after a method's base: Deformable DETR R50 with a schedule for minutes on one GPU.
+INPUT:
+  CROP: {ENABLED: false}
+SOLVER:
+  WARMUP_FACTOR: 0.01
+  WARMUP_ITERS: 100
+  MAX_ITER: 10000
+  CHECKPOINT_PERIOD: 1000
+TEACHER:
+  EMA: 0.998
+MRT:
+  STAGES: {EPOCHS: [50, 15, 35], LR_FACTORS: [1.0, 1.0, 0.5], LR_DROPS: [0, 10, 0]}
+  MAE: {TEACHING_EPOCHS: 5}
+  RETRAIN: {PERIOD: 18}
+TEST:
+  MODELS: [teacher]
+  IMS_PER_BATCH: 8
+  EVAL_PERIOD: 0

@@ -1,0 +1,158 @@
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, assert_identical, tiny_config, write_coco
+
+from daod import load_config
+from daod.cli import main
+from daod.data import load_domains
+from daod.engine import train
+from daod.engine.planning import RECIPES, choices, starting_config
+
+OFFLINE = [
+    "MODEL.WEIGHTS",
+    "",
+    "MODEL.RESNETS.NORM",
+    "GN",
+    "MODEL.DEVICE",
+    "cpu",
+    "INPUT.MIN_SIZE_TEST",
+    "48",
+    "SOLVER.MAX_ITER",
+    "4",
+    "TEACHER.SCORE_IMAGES",
+    "2",
+]
+
+
+@pytest.mark.parametrize("method", ["default", "SOCCER", "mrt", "ALDI"])
+def test_adapt_trains_resumes_and_leaves_a_config_that_repeats_it(tmp_path, monkeypatch, capsys, method):
+    for seed, name in enumerate(("day", "night, 2027", "val")):
+        write_coco(tmp_path / name, seed=seed)
+    monkeypatch.chdir(tmp_path)
+    command = [
+        "adapt",
+        "--source",
+        "day.json",
+        "--target",
+        "night, 2027",
+        "--val",
+        "val.json",
+        "--output",
+        "out",
+        "--method",
+        method,
+        *OFFLINE,
+    ]
+    main(command)
+    printed = capsys.readouterr().out
+    assert "6 images of red, green, blue" in printed and "TEACHER.EMA" in printed and "AP50-red" in printed
+    first = torch.load("out/model_final.pth")["model"]
+    Path("out/checkpoint_0000004.pth").unlink()
+    main(command)
+    assert "Resuming after 3 steps" in capsys.readouterr().out
+    monkeypatch.chdir(ROOT)
+    train(load_config(tmp_path / "out/config.yaml", ["OUTPUT_DIR", str(tmp_path / "again")]))
+    for folder in ("out", "again"):
+        assert_identical(torch.load(tmp_path / folder / "model_final.pth")["model"], first)
+
+
+def test_a_missing_path_ends_in_one_line(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["adapt", "--source", "nowhere", "--target", str(tmp_path), "--output", str(tmp_path / "out")])
+    assert (
+        capsys.readouterr().err.startswith("daod: error: nowhere: neither")
+        and not (tmp_path / "out").exists()
+    )
+
+
+@pytest.fixture
+def plan(datasets, monkeypatch):
+    domains = load_domains(tiny_config(datasets))
+
+    def make(size, box, images=1000, method="default", gib=80, given=None):
+        monkeypatch.setattr(
+            torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gib << 30)
+        )
+        (source,), device = domains.source, "cuda" if gib else "cpu"
+        boxes = np.tile([0, 0, *box], (len(source.boxes), 1))
+        source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes)
+        cfg = load_config(starting_config(method, device), ["MODEL.DEVICE", device])
+        chosen = choices(cfg, method, replace(domains, source=[source], target=[source]), given or {})
+        cfg.merge_from_list([item for pair in chosen.items() for item in pair])
+        return cfg
+
+    return make
+
+
+def test_sizes_and_anchors_follow_the_objects(plan):
+    for cfg, sizes, anchor in (
+        (plan((1080, 1920), (200, 200)), (640, 1138), 32),
+        (plan((3000, 4000), (20, 20)), (1024, 1365), 8),  # small objects need the pixels
+        (plan((360, 640), (12, 12)), (360, 640), 16),  # but enlarging adds none
+        (plan((1080, 1920), (200, 200), gib=0), (360, 640), 32),
+    ):
+        assert (sizes, [anchor]) == (
+            (cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
+            cfg.MODEL.ANCHOR_GENERATOR.SIZES[0],
+        )
+    assert plan((600, 800), (20, 100)).MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS == [[0.5, 1, 5]]
+    assert plan((1080, 1920), (30, 30), given={"INPUT.MIN_SIZE_TEST": 270}).MODEL.ANCHOR_GENERATOR.SIZES[
+        0
+    ] == [8]
+
+
+def test_schedule_and_batch_follow_the_data_and_the_device(plan):
+    few, many = (plan((600, 800), (50, 50), images) for images in (50, 50_000))
+    assert (few.SOLVER.MAX_ITER, many.SOLVER.MAX_ITER) == (
+        2000,
+        20_000,
+    ) and few.TEACHER.EMA < many.TEACHER.EMA
+    for method in RECIPES:
+        large, small, cpu = (plan((1024, 2048), (9, 9), method=method, gib=gib) for gib in (140, 8, 0))
+        assert (large.SOLVER.ACCUMULATION_STEPS, small.SOLVER.ACCUMULATION_STEPS) == (1, 8)
+        assert (large.MODEL.RESNETS.DEPTH, cpu.MODEL.RESNETS.DEPTH) == (50, 18)
+
+
+def test_the_results_table(tmp_path):
+    for seed, name in enumerate(("day_train", "night_train", "night_val")):
+        write_coco(tmp_path / name, seed=seed)
+    command = [
+        sys.executable,
+        ROOT / "tools/adaptation_table.py",
+        "--data",
+        tmp_path,
+        "--fog",
+        tmp_path,
+        "--output",
+        tmp_path / "out",
+    ]
+    command += [
+        "--configs",
+        ROOT / "configs/quick",
+        "--runs",
+        "rcnn_source_only",
+        "default",
+        "--targets",
+        "night",
+    ]
+    settings = [
+        *OFFLINE,
+        "INPUT.MIN_SIZE_TRAIN",
+        "48",
+        "SOLVER.CHECKPOINT_PERIOD",
+        "1",
+        "SOLVER.WARMUP_ITERS",
+        "0",
+    ]
+    rows = subprocess.check_output([*command, "--", *settings], text=True).splitlines()[-2:]
+    assert [row.split()[1:6:2] for row in rows] == [
+        ["rcnn_source_only", "night", "1"],
+        ["default", "night", "1"],
+    ]
