@@ -14,7 +14,7 @@ test: env
 	$(ENV)/bin/ruff check .
 	$(ENV)/bin/ruff format --check .
 	$(ENV)/bin/mypy
-	$(ENV)/bin/pytest
+	OMP_NUM_THREADS=1 $(ENV)/bin/pytest --numprocesses=2 --dist=worksteal
 
 env: $(ENV)/.installed
 

@@ -6,7 +6,12 @@ dependencies:
   - detectron2 0.6.*
   - pytorch >=2.10
   - torchvision
+  - av >=14.1
   - huggingface_hub
+  - jinja2
+  - onnx
+  - onnxruntime
+  - onnxscript
   - pillow
   - pycocotools
   - safetensors
@@ -19,4 +24,6 @@ dependencies:
   - hypothesis
   - mypy 1.20.*
   - pytest
+  - pytest-xdist
+  - python-build
   - ruff 0.16.*

@@ -76,6 +76,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEST.MODELS = ("teacher", "student")
     # Test images per pass and rank. Only images of one size share a pass.
     cfg.TEST.IMS_PER_BATCH = 4
+    # Record scores, features and pictures before and after adaptation, and end with report.html.
+    cfg.TEST.REPORT = True
     # Test in mixed precision on a GPU. A CPU tests in fp32.
     cfg.TEST.AMP = True
 
@@ -248,10 +250,16 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode |
         raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
     except (TypeError, AttributeError) as error:
         raise DaodError(f"config {path}: expected a YAML mapping of config keys") from error
+    apply_overrides(cfg, [item for pair in from_file for item in pair])
+    apply_overrides(cfg, overrides)
+    return cfg
+
+
+def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:
     if len(overrides) % 2:
         raise DaodError(f"overrides must be KEY VALUE pairs after all flags, got: {list(overrides)}")
     known = dict(flatten(cfg))
-    for key, value in [*from_file, *zip(overrides[::2], overrides[1::2], strict=True)]:
+    for key, value in zip(overrides[::2], overrides[1::2], strict=True):
         if key not in known:
             similar = "".join(
                 f"; did you mean {name}?" for name in difflib.get_close_matches(key, known, 1, 0.8)
@@ -261,7 +269,6 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode |
             cfg.merge_from_list([key, _as_type_of(known[key], value)])
         except (ValueError, AssertionError) as error:
             raise DaodError(f"{key} needs a value like {known[key]!r}, not {value!r}") from error
-    return cfg
 
 
 def _as_type_of(current: Any, value: Any) -> Any:

@@ -85,7 +85,7 @@ class Labels(Rows):
     def keep(self, wanted: Tensor) -> Labels:
         """Only the slots where `wanted` [B, N] holds."""
         kept = replace(self, valid=self.valid & wanted)
-        if kept.valid.device.type != "cpu":
+        if kept.valid.device.type != "cpu" or torch.compiler.is_exporting():
             return kept
         # Reading the width costs nothing on a CPU, where the work on empty slots does.
         width = max(int((kept.valid.any(0) * torch.arange(1, wanted.shape[1] + 1)).max()), 1)

@@ -7,10 +7,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from detectron2.utils.logger import setup_logger
-from helpers import ROOT, needs_gpu, tiny_config, write_coco
+from helpers import ROOT, needs_gpu, tiny_config, tiny_mrt, write_coco
 from hypothesis import HealthCheck, settings
 from torch.utils.cpp_extension import include_paths
 
+from daod.engine import train
 from daod.layers import deform_attn, native
 
 settings.register_profile(
@@ -87,3 +88,15 @@ def kernel_device(request):
     if request.param == "emulated":
         request.getfixturevalue("emulated")
     return "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(scope="session", params=[tiny_config, tiny_mrt], ids=["Faster R-CNN", "Deformable DETR"])
+def model_file(request, datasets, tmp_path_factory):
+    """From a tiny run that was tested on `datasets`."""
+    output = tmp_path_factory.mktemp("trained")
+    train(
+        request.param(
+            datasets | {"OUTPUT_DIR": str(output), "TEST.MODELS": "teacher", "SOLVER.BASE_LR": 0.003}
+        )
+    )
+    return output / "model_final.pth"

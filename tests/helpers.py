@@ -36,9 +36,14 @@ TINY = {
     "SOCCER.PSEUDO_THRESHOLD": 0.1,
     "SOCCER.INTER_IOU": 0.3,
     "TEST.DETECTIONS_PER_IMAGE": 6,
+    "TEST.REPORT": False,
     "VIS_PERIOD": 0,
 }
 
+
+# Makes `daod adapt` tiny, with no download.
+OFFLINE = ["MODEL.WEIGHTS", "", "MODEL.RESNETS.NORM", "GN", "MODEL.DEVICE", "cpu"]
+OFFLINE += ["INPUT.MIN_SIZE_TEST", "48", "SOLVER.MAX_ITER", "4", "TEACHER.SCORE_IMAGES", "2"]
 
 TWO_LEVELS = {
     "MODEL.BACKBONE.NAME": "build_two_level_fpn",

@@ -7,28 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assert_identical, tiny_config, write_coco
+from helpers import OFFLINE, ROOT, assert_identical, tiny_config, write_coco
 
 from daod import load_config
 from daod.cli import main
 from daod.data import load_domains
 from daod.engine import train
 from daod.engine.planning import RECIPES, choices, starting_config
-
-OFFLINE = [
-    "MODEL.WEIGHTS",
-    "",
-    "MODEL.RESNETS.NORM",
-    "GN",
-    "MODEL.DEVICE",
-    "cpu",
-    "INPUT.MIN_SIZE_TEST",
-    "48",
-    "SOLVER.MAX_ITER",
-    "4",
-    "TEACHER.SCORE_IMAGES",
-    "2",
-]
 
 
 @pytest.mark.parametrize("method", ["default", "SOCCER", "mrt", "ALDI"])

@@ -16,6 +16,7 @@ from daod.data.images import read_image
 from daod.engine.run import build_trainer
 from daod.errors import reported
 from daod.evaluation import draw_boxes, save_picture, tile
+from daod.report.page import write_report
 
 CONFIG = Path(__file__).parent.parent / "configs" / "demo.yaml"
 RUNS = {"source-only": "PaddedRCNN", "adapted": "SOCCER"}
@@ -75,6 +76,8 @@ def main() -> None:
         lines.append(f"  {run:12} {score.metrics['AP50']:5.1f}")
 
     print(f"\nTarget AP50 after {trainer.max_iter} steps each (seed {args.seed}):", *lines, sep="\n")
+    write_report([args.output / run for run in RUNS], args.output / "report.html")
+    print(f"Report: {args.output / 'report.html'}")
     print(f"Detections: {draw_detections(datasets['DATASETS.TEST'], args.output)}")
 
 

@@ -54,9 +54,15 @@ def read_image(path: str, labelled_size: tuple[int, int] = (0, 0)) -> np.ndarray
     with opened(path) as image:
         if _size(image, labelled_size)[1]:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            return _stretch(np.asarray(image, dtype=np.float32))
-        return np.array(image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB"))
+        return to_rgb(image)
+
+
+def to_rgb(image: Image.Image) -> np.ndarray:
+    if image.mode.startswith(("I", "F")):
+        return _stretch(np.asarray(image, dtype=np.float32))
+    if image.mode != "RGB":  # converting would copy it all the same
+        image = (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+    return np.array(image)
 
 
 def _stretch(levels: np.ndarray) -> np.ndarray:

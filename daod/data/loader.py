@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -159,21 +159,29 @@ class PairedBatches(Prefetched):
         return [_collate(examples, height, width, self.label_slots) for examples in sides], skipped
 
 
-class _TestBatches(Prefetched):
-    def __init__(self, cfg: CfgNode, dataset: Dataset) -> None:
-        self.dataset = replace(dataset, problems=[])
-        self.resize = T.AugmentationList(build_augmentation(cfg, is_train=False))
+class TestView:
+    """Turns an RGB image into a Detectron2 model's input."""
+
+    def __init__(self, cfg: CfgNode) -> None:
+        self.resize = T.ResizeShortestEdge(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
         self.channel_step = -1 if cfg.INPUT.FORMAT == "BGR" else 1
 
+    def __call__(self, image: np.ndarray) -> dict[str, Any]:
+        resize = self.resize.get_transform(image)
+        if isinstance(resize, T.ResizeTransform):  # a sliver of an image must keep a pixel
+            resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
+        pixels = torch.from_numpy(resize.apply_image(image)[..., :: self.channel_step].copy()).permute(
+            2, 0, 1
+        )
+        return {"image": pixels, "height": image.shape[0], "width": image.shape[1]}
+
+
+class _TestBatches(Prefetched):
+    def __init__(self, cfg: CfgNode, dataset: Dataset) -> None:
+        self.dataset, self.view = dataset, TestView(cfg)
+
     def load(self, index: list[int]) -> list[dict[str, Any]]:
-        inputs = []
-        for image in index:
-            view = T.AugInput(self.dataset.pixels(image))
-            height, width = view.image.shape[:2]
-            self.resize(view)
-            pixels = torch.from_numpy(view.image[..., :: self.channel_step].copy()).permute(2, 0, 1)
-            inputs.append({"image": pixels, "height": height, "width": width, "index": image})
-        return inputs
+        return [self.view(self.dataset.pixels(image)) | {"index": image} for image in index]
 
 
 def build_test_loader(cfg: CfgNode, dataset: Dataset) -> Iterator[list[dict[str, Any]]]:

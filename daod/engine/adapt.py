@@ -95,3 +95,5 @@ def adapt(
     for scores in trainer.scores.values():
         print(*(score.table() for score in scores.values()), sep="\n")
     print(f"The detector is {output / FINAL_MODEL}; its training config is {output / 'config.yaml'}")
+    if cfg.TEST.REPORT:
+        print(f"The report is {output / 'report.html'}")

@@ -1,8 +1,6 @@
 """The files that a run saves: checkpoints to resume from, and the final model."""
 
-import contextlib
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from torch import nn
 
 from ..config import default_config, flatten
 from ..errors import DaodError, some_of
+from ..files import replacing
 from ..modeling.rcnn import stock_names
 from .weight_files import FORMAT_VERSION, read_file
 
@@ -56,23 +55,8 @@ def model_content(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], rol
 
 
 def save_atomically(content: dict[str, Any] | str, path: Path) -> None:
-    """Tensors or text. Once this returns, the file also survives a power cut."""
-    partial = path.with_name(".partial")  # one name, so that killed runs leave no pile of them
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
-            stream.write(content.encode()) if isinstance(content, str) else torch.save(content, stream)
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            os.fsync(folder)
-        os.close(folder)
-    except (OSError, RuntimeError) as error:
-        partial.unlink(missing_ok=True)
-        cause = error.__context__ if isinstance(error.__context__, OSError) else error  # PyTorch hides it
-        raise DaodError(f"cannot write {path}: {cause}") from error
+    with replacing(path) as stream:
+        stream.write(content.encode()) if isinstance(content, str) else torch.save(content, stream)
 
 
 def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str, path: Path) -> None:

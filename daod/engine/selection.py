@@ -57,6 +57,7 @@ class TeacherSelection(HookBase):
                 *(state[key] for key in ("best", "last", "steps")),
             )
             self.trainer.teacher.load_state_dict(state["weights"])
+            self.trainer.delivered_steps = state["steps"]
 
     def state_dict(self) -> dict[str, Any]:
         return self.state

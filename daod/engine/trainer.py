@@ -30,6 +30,7 @@ from ..structures import Batch
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .checkpoint import model_content
+from .evidence import Evidence
 from .interruption import StopRequest, handling_stop_signals
 from .optimizer import build_optimizer
 from .selection import TeacherSelection
@@ -58,8 +59,9 @@ class Trainer(TrainerBase):
         self.student = build_method(cfg).train()
         self.teacher = build_teacher(cfg, self.student)
         self.copy_detector(self.student.network, self.teacher)
+        self.starts_trained = False
         if weights:
-            load_weights(self.teacher, weights, domains.classes)
+            self.starts_trained = load_weights(self.teacher, weights, domains.classes)
             self.copy_detector(self.teacher, self.student.network)
 
         self._plan(self.max_iter)
@@ -75,6 +77,7 @@ class Trainer(TrainerBase):
         self.inputs: list[StepInputs] = []
         self.step_applied, self.skipped_in_a_row = True, 0
         self._stop_request, self.stop_signal = StopRequest(), 0  # this rank's, and the one all agree on
+        self.delivered_steps: int | None = None  # set if an earlier teacher replaced the last
         self.scores: dict[str, dict[str, Score]] = {}  # the latest, by role and test set
         self.register_hooks(self.build_hooks())
 
@@ -121,6 +124,7 @@ class Trainer(TrainerBase):
             PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
             if main
             else None,
+            Evidence() if cfg.TEST.REPORT else None,
         ]
 
     def stage_at(self, step: int) -> Stage:

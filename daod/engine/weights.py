@@ -35,8 +35,11 @@ def configure(cfg: CfgNode, classes: Sequence[str], weights: Weights | None) -> 
     return cfg
 
 
-def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], whole: bool = False) -> None:
-    """Load a whole ImageNet backbone or a whole detector, whose class heads may differ unless `whole`."""
+def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], whole: bool = False) -> bool:
+    """Load a whole ImageNet backbone or a whole detector, whose class heads may differ unless `whole`.
+
+    Returns whether nothing had to start afresh.
+    """
     state = detector.state_dict()
     given = _match_names(state, weights.tensors)
     if not given:
@@ -48,6 +51,7 @@ def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], 
     if extra := _extra_blocks(state, weights.tensors):
         raise DaodError(f"{weights.origin} does not fit: the model has no {some_of(extra)}; check the depth")
 
+    fresh: list[str] = []
     heads = [] if whole else [key for key in given if _CLASS_HEAD.search(key)]
     same_classes = weights.classes is None or [*map(class_key, weights.classes)] == [*map(class_key, classes)]
     if heads and not (same_classes and all(given[key].shape == state[key].shape for key in heads)):
@@ -68,6 +72,7 @@ def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], 
         for key, tensor in given.items():
             state[key].copy_(tensor)
     logger.info("Loaded %s from %s", "the backbone" if imagenet else "the detector", weights.origin)
+    return not (imagenet or fresh)
 
 
 def _match_names(state: dict[str, Tensor], tensors: dict[str, Tensor]) -> dict[str, Tensor]:

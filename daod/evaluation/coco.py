@@ -23,6 +23,7 @@ class Score:
     metrics: dict[str, float]  # in percent; those with no ground truth are left out
     classes: list[str]  # the classes averaged: those with ground truth
     protocol: dict[str, str]
+    curves: dict[str, list[float]]  # each class's precision at IoU 0.5, for recalls from 0 to 1
 
     def table(self) -> str:
         rows = [list(self.metrics.values())]
@@ -102,10 +103,12 @@ def score_detections(dataset: Dataset, detections: np.ndarray, protocol: dict[st
         evaluator.summarize()
     metrics = dict(zip(("AP", "AP50", "AP75", "APs", "APm", "APl"), evaluator.stats, strict=False))
     # Precision is [IoU threshold, recall, class, object size, detection limit], and -1 without ground truth.
-    per_class = dict(zip(dataset.classes, evaluator.eval["precision"][0, :, :, 0, -1].mean(0), strict=True))
-    metrics |= {f"AP50-{name}": value for name, value in per_class.items()}
+    precisions = zip(dataset.classes, evaluator.eval["precision"][0, :, :, 0, -1].T, strict=True)
+    curves = {name: curve for name, curve in precisions if curve[0] >= 0}
+    metrics |= {f"AP50-{name}": curve.mean() for name, curve in curves.items()}
     return Score(
         {name: 100 * float(value) for name, value in metrics.items() if value >= 0},
-        [name for name, value in per_class.items() if value >= 0],
+        list(curves),
         protocol | dataset.protocol,
+        {name: curve.round(3).tolist() for name, curve in curves.items()},
     )

@@ -1,5 +1,6 @@
 """Images with boxes drawn on them."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,22 @@ from matplotlib import colormaps, font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 _COLOURS = [tuple(colour[:3].tolist()) for colour in colormaps["tab10"](np.arange(10), bytes=True)]
+
+
+@functools.cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_manager.findfont("DejaVu Sans"), size)
+
+
+def annotate(picture: Image.Image, boxes: np.ndarray, classes: Sequence[int], texts: Sequence[str]) -> None:
+    """Draw boxes [n, 4] in their classes' colours, the first on top."""
+    size, draw = max(max(picture.size) // 100, 11), ImageDraw.Draw(picture)
+    for (x0, y0, x1, y1), kind, text in [*zip(boxes.tolist(), classes, texts, strict=True)][::-1]:
+        colour, corner = _COLOURS[kind % len(_COLOURS)], (x0 + 1, max(y0 - size - 1, 0))
+        draw.rectangle((x0, y0, x1, y1), outline=colour, width=size // 5)
+        if text:
+            draw.rectangle(draw.textbbox(corner, text, _font(size)), fill=colour)
+            draw.text(corner, text, "white", _font(size))
 
 
 def draw_boxes(
@@ -19,19 +36,12 @@ def draw_boxes(
     width: int = 640,
 ) -> Image.Image:
     """An RGB image [H, W, 3] scaled to fit `width`, with its boxes [n, 4] and a title above."""
-    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), 11)
     scale, header = width / max(image.shape[:2]), 16
     scaled = Image.fromarray(image).resize([round(side * scale) or 1 for side in image.shape[1::-1]])
+    annotate(scaled, boxes * scale, classes, [names[kind] for kind in classes])
     picture = Image.new("RGB", (width, scaled.height + header), "white")
     picture.paste(scaled, (0, header))
-    draw = ImageDraw.Draw(picture)
-    for (x0, y0, x1, y1), kind in zip(boxes * scale + [0, header, 0, header], classes, strict=True):
-        colour = _COLOURS[kind % len(_COLOURS)]
-        draw.rectangle((x0, y0, x1, y1), outline=colour, width=2)
-        corner = (x0 + 1, max(y0 - 12, header))
-        draw.rectangle(draw.textbbox(corner, names[kind], font), fill=colour)
-        draw.text(corner, names[kind], "white", font)
-    draw.text((2, 1), title, "black", font)
+    ImageDraw.Draw(picture).text((2, 1), title, "black", _font(11))
     return picture
 
 

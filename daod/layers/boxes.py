@@ -68,8 +68,7 @@ def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tenso
 
 def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     """The inverse of `encode`."""
-    parts = zip(deltas.float().unbind(-1), weights, strict=True)
-    deltas = torch.stack([delta / weight for delta, weight in parts], -1)
+    deltas = torch.stack([deltas[..., index].float() / weight for index, weight in enumerate(weights)], -1)
     reference_centre, reference_size = _centre_and_size(references)
     centre = deltas[..., :2] * reference_size + reference_centre
     size = deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * reference_size

@@ -20,16 +20,16 @@ def pyramid_roi_align(
     aligned: bool,
 ) -> Tensor:
     """Pool boxes [B, R, 4] from the maps [B, C, H, W] at `levels` [B, R]. Gives [B·R, C, bins, bins]."""
-    if native.has_kernels(boxes.device.type):
+    if native.has_kernels(boxes.device.type) and not torch.compiler.is_exporting():
         return _RoiAlign.apply(boxes, levels, scales, (bins, sampling_ratio, int(aligned)), *maps)
     image_index = torch.arange(len(boxes), device=boxes.device)[:, None, None].expand(-1, boxes.shape[1], 1)
-    pooled = []
+    rois = torch.cat([image_index, boxes], -1).flatten(0, 1)
+    levels, pooled = levels.flatten(), []
     for level, (features, scale) in enumerate(zip(maps, scales, strict=True)):
-        # Boxes of other levels move off the map and pool zeros; picking them out would synchronise.
-        own = torch.where((levels == level)[..., None], boxes, -4 / scale)
-        rois = torch.cat([image_index, own], -1).flatten(0, 1)
-        pooled.append(roi_align(features.float(), rois, bins, scale, sampling_ratio, aligned))
-    return sum(pooled[1:], pooled[0])
+        own = rois[(levels == level).nonzero()[:, 0]]
+        pooled.append(roi_align(features.float(), own, bins, scale, sampling_ratio, aligned))
+    by_level = (levels * levels.shape[0] + torch.arange(levels.shape[0], device=levels.device)).argsort()
+    return torch.cat(pooled)[by_level.argsort()]
 
 
 class _RoiAlign(torch.autograd.Function):

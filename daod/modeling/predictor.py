@@ -13,6 +13,7 @@ from ..errors import DaodError
 from ..layers.precision import autocast, autocast_dtype
 from ..layers.replay import Replays, stranger
 from ..structures import Labels, Rows
+from .detr import DeformableDETR
 from .method import padded_images, unpadded_results
 
 
@@ -31,6 +32,7 @@ class BatchPredictor:
         self.half_dtype = autocast_dtype(self.device) if cfg.TEST.AMP and self.device.type == "cuda" else None
         # A class from elsewhere may have an inference of its own, which the padded form would pass by.
         self.padded = hasattr(detector, "detections") and not stranger(detector.modules())
+        self.usual_threshold = 0.3 if isinstance(detector, DeformableDETR) else 0.5  # focal scores are lower
         self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS)
 
     def __call__(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:

@@ -120,6 +120,7 @@ def prepare(case: Case, args: argparse.Namespace, folder: Path) -> tuple[Trainer
         "DATASETS.TRAIN": dataset,
         "DATASETS.TARGET": dataset,
         "OUTPUT_DIR": str(folder),
+        "TEST.REPORT": False,
         "SOLVER.IMS_PER_BATCH": case.batch,
         "SOLVER.BASE_LR": 1e-12,  # keeps the number of pseudo labels steady
         "TEST.DETECTIONS_PER_IMAGE": max(case.boxes, 100),

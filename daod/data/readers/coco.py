@@ -16,6 +16,10 @@ def read_coco(path: Path, images: Path | None, labels: bool) -> Dataset:
         raise DaodError(f"{path}: not a COCO file: it has no list of 'images'")
     builder = DatasetBuilder(path, "COCO")
     with expecting("COCO", path):
+        # `daod predict` says where its images were.
+        noted = isinstance(content.get("info"), dict) and content["info"].get("image_folder")
+        if not images and isinstance(noted, str) and Path(noted).is_dir():
+            images = Path(noted)
         image_index = _add_images(builder, content["images"], path, images)
         if labels:
             _add_boxes(builder, content, image_index)

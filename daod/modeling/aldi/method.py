@@ -101,7 +101,7 @@ class ALDI(PaddedRCNN):
         images = erased(source, self.erasures)
         if target is None:  # the weights only share a step out between the domains
             unshared = self.loss_weights | dict.fromkeys(_LOSSES["SUPERVISED"], 1.0)
-            return weighted_losses(self.source_losses(images, source), unshared)
+            return weighted_losses(self.labelled_losses(images, source), unshared)
         assert isinstance(target.labels, _Teaching) and isinstance(inputs.teacher, PaddedRCNN)
 
         rpn, heads, first = self.proposal_generator, self.roi_heads, len(source)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from ...structures import Rows, inside
+from ...structures import Rows
 
 
 @dataclass(frozen=True)
@@ -24,18 +23,15 @@ class Pyramid(Rows):
     def flatten(maps: Sequence[Tensor], sizes: Tensor, padded_size: Sequence[int]) -> "Pyramid":
         """From maps [B, C, h, w] of images that have `sizes` [B, 2] within `padded_size`."""
         centres, extents, cell_sizes, visible = [], [], [], []
-        # The images' first rows and columns tell all about their padding.
-        edges = (
-            inside(sizes, 1, padded_size[1])[:, :, 0].byte(),
-            inside(sizes, padded_size[0], 1)[..., 0].byte(),
-        )
         for level in maps:
-            across, down = (
-                F.interpolate(edge, side).bool() for edge, side in zip(edges, level.shape[:1:-1], strict=True)
+            rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
+            # A cell is padding if its first pixel is.
+            down, across = (
+                cells * padded_size[axis] < sizes[:, axis, None] * cells.shape[0]
+                for axis, cells in enumerate((rows, columns))
             )
-            valid, extent = down.transpose(1, 2) & across, torch.cat([across.sum(2), down.sum(2)], 1)
-            rows, columns = (torch.arange(side, device=level.device) + 0.5 for side in level.shape[2:])
-            grid = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1)
+            valid, extent = down[:, :, None] & across[:, None], torch.stack([across.sum(1), down.sum(1)], 1)
+            grid = torch.stack(torch.meshgrid(columns + 0.5, rows + 0.5, indexing="xy"), -1).flatten(0, 1)
             centres.append(grid / extent[:, None])
             extents.append(extent)
             cell_sizes.append(1 / (grid[-1] + 0.5))

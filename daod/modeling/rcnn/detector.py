@@ -85,13 +85,14 @@ class PaddedRCNN(Method, GeneralizedRCNN):
         return self.roi_heads.detect(outputs, proposals, sizes, min_score)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        return self.source_losses(inputs.source.student_view, inputs.source)
+        return self.labelled_losses(inputs.source.student_view, inputs.source)
 
-    def source_losses(self, images: Tensor, source: Batch) -> dict[str, Tensor]:
-        rpn, features = self.proposal_generator, self.backbone(self.pixels(images, source.sizes))
+    def labelled_losses(self, images: Tensor, batch: Batch) -> dict[str, Tensor]:
+        """Faster R-CNN's four losses for a view of a batch, against its labels or pseudo labels."""
+        rpn, features = self.proposal_generator, self.backbone(self.pixels(images, batch.sizes))
         anchors = rpn.predict(features)
-        rois = self.roi_heads.sample_rois(rpn.propose(anchors, source.sizes), source.labels, source.keys)
-        anchor_losses = rpn.anchor_losses(anchors, source.labels, source.sizes, source.keys)
+        rois = self.roi_heads.sample_rois(rpn.propose(anchors, batch.sizes), batch.labels, batch.keys)
+        anchor_losses = rpn.anchor_losses(anchors, batch.labels, batch.sizes, batch.keys)
         return self.supervised_losses(anchor_losses, self.roi_heads.predict(features, rois.boxes), rois)
 
     def supervised_losses(

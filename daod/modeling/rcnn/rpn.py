@@ -51,14 +51,16 @@ class PaddedRPN(RPN):
             torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in output], 1)
             for output in self.rpn_head(maps)
         )
-        level_sizes = [len(level) for level in anchors]
+        level_sizes = [level.shape[0] for level in anchors]
         return AnchorOutputs(torch.cat(anchors), level_sizes, logits, deltas.unflatten(1, (-1, 4)))
 
     @torch.no_grad()
     def propose(self, outputs: AnchorOutputs, sizes: Tensor) -> Proposals:
         best, levels, start = [], [], 0
         for level, logits in enumerate(outputs.logits.float().split(outputs.level_sizes, 1)):
-            best.append(logits.topk(min(self.pre_nms_topk[self.training], logits.shape[1])).indices + start)
+            best.append(
+                logits.topk(torch.sym_min(self.pre_nms_topk[self.training], logits.shape[1])).indices + start
+            )
             levels.append(torch.full_like(best[-1], level))
             start += logits.shape[1]
         indices = torch.cat(best, 1)

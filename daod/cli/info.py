@@ -1,0 +1,31 @@
+"""`daod info`."""
+
+import argparse
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import detectron2
+import torch
+from tabulate import tabulate
+
+from ..config import default_config
+from ..layers.deform_attn import implementation
+from ..layers.precision import autocast_dtype
+
+
+def main(arguments: Sequence[str]) -> None:
+    argparse.ArgumentParser("daod info", description="Show what a run would use.").parse_args(arguments)
+    device = torch.device(default_config().MODEL.DEVICE)
+    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    facts = {
+        "daod": f"{version('daod')} in {Path(__file__).parents[1]}",
+        "Python": platform.python_version(),
+        "PyTorch": torch.__version__,
+        "Detectron2": detectron2.__version__,
+        "Device": ", ".join(gpus) or f"CPU, {torch.get_num_threads()} threads",
+        "Mixed precision": str(autocast_dtype(device) or "none"),
+        "Attention runs on": implementation(device.type),
+    }
+    print(tabulate(facts.items(), tablefmt="plain", disable_numparse=True))

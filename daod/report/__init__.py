@@ -1,0 +1,1 @@
+"""The HTML report: what a run records for it, and the page."""

@@ -1,0 +1,12 @@
+# The parts that extension.py registers, in the demo's small detector.
+_BASE_: ../configs/demo.yaml
+MODEL:
+  META_ARCHITECTURE: MeanTeacher
+  BACKBONE: {NAME: ThreeConvs}
+DATASETS:
+  TRAIN: [bars_bright]
+  TARGET: [bars_dim]
+  TEST: [bars_dim_test]
+SOLVER:
+  MAX_ITER: 300
+OUTPUT_DIR: output/extension

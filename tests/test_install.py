@@ -1,0 +1,88 @@
+"""daod as others get it: built from its sdist, and extended from outside."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+from helpers import OFFLINE, ROOT
+
+
+def output_of(*command, **options):
+    result = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_wheel_adapts_and_predicts_outside_the_checkout(datasets, tmp_path):
+    shutil.copytree(
+        ROOT,
+        tmp_path / "source",
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "datasets", "output"),
+    )
+    output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "source")
+    shutil.rmtree(tmp_path / "source")
+    output_of(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--target",
+        tmp_path / "site",
+        *tmp_path.glob("*.whl"),
+    )
+    where = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    (source,), (target,), daod = (
+        datasets["DATASETS.TRAIN"],
+        datasets["DATASETS.TARGET"],
+        tmp_path / "site/bin/daod",
+    )
+    info = output_of(daod, "info", **where)
+    assert " kernel" in info and "grid_sample" not in info and str(tmp_path / "site") in info
+    assert list((tmp_path / "site/daod").glob("_cpu_kernels*"))
+    output_of(
+        daod,
+        "adapt",
+        "--source",
+        source,
+        "--target",
+        target,
+        "--output",
+        "run",
+        "--method",
+        "mrt",
+        *OFFLINE,
+        **where,
+    )
+    assert "in 6 images" in output_of(
+        daod, "predict", "run/model_final.pth", target, "--output", "found", **where
+    )
+    assert (tmp_path / "run/report.html").exists()
+
+
+def test_help_loads_no_pytorch():
+    command = [sys.executable, "-X", "importtime", "-c", "import daod_command; daod_command.main()", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "predict" in result.stdout and "argparse" in result.stderr and "torch" not in result.stderr
+
+
+def test_the_example_extension_trains_and_predicts(tmp_path):
+    script = ROOT / "examples/extension.py"
+    assert len(script.read_text().splitlines()) < 100
+    output_of(sys.executable, script, "train", "--config-file", script.with_suffix(".yaml"), cwd=tmp_path)
+    results = json.loads((tmp_path / "output/extension/inference/results.json").read_text())
+    assert results["teacher"]["bars_dim_test"]["metrics"]["AP50"] > 50
+    printed = output_of(
+        sys.executable,
+        script,
+        "predict",
+        "output/extension/model_final.pth",
+        "output/bars/dim",
+        "--output",
+        "found",
+        cwd=tmp_path,
+    )
+    assert "in 60 images" in printed

@@ -1,0 +1,85 @@
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from helpers import edit_json, tiny_mrt, write_coco
+
+from daod.cli import main
+from daod.engine import train
+from daod.report.page import verdict
+from daod.report.run import Run
+
+HOSTILE = ['<script>alert("x")</script>', r"$\frac$ & </svg>", "_{{ 7 * 7 }} 行人"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_run_ends_with_one_page_in_which_names_stay_text(run_config, tmp_path):
+    sets = [write_coco(tmp_path / name, seed=seed) for seed, name in enumerate(("day", "night", "val"))]
+    for path in sets:
+        edit_json(
+            path,
+            lambda content: [
+                entry.update(name=name) for entry, name in zip(content["categories"], HOSTILE, strict=True)
+            ],
+        )
+    (tmp_path / "night/0.png").rename(tmp_path / 'night/"><b>.png')
+    data = {
+        "DATASETS.TRAIN": str(sets[0]),
+        "DATASETS.TARGET": str(tmp_path / "night"),
+        "DATASETS.TEST": str(sets[2]),
+    }
+    cfg = run_config(
+        data | {"TEST.REPORT": True, "TEACHER.SCORE_IMAGES": 2, "TEST.MODELS": ("teacher", "student")},
+        base=tiny_mrt,
+    )
+    score = train(cfg)["teacher"]["val"].metrics["AP50"]
+    page = Page(Path(cfg.OUTPUT_DIR, "report.html"))
+    assert f"to {score:.1f}." in page.text and "script" not in page.tags and page.tags.count("b") == 2
+    assert all(page.text.count(name) >= 5 for name in HOSTILE) and '"><b>.png' in page.text
+    assert page.links and all(link.startswith(("data:", "#")) for link in page.links)
+    assert page.tags.count("svg") == 9 and page.tags.count("img") == 6
+    assert all(mark in page.text for mark in ("teaching", "retraining", "student, val", "Seed"))
+
+
+def test_runs_are_compared_from_their_folders_alone(run_config, tmp_path, capsys):
+    settings = {"TEST.REPORT": True, "TEACHER.BURN_IN": 0.5, "TEACHER.SCORE_IMAGES": 2, "DATASETS.TEST": ()}
+    train(run_config(settings, "unlabelled")), train(run_config(folder="bare"))
+    with (tmp_path / "bare/metrics.json").open("a") as killed:
+        killed.write('{"iteration": 7, "loss_c')
+    for run in ("unlabelled", "bare"):
+        shutil.copytree(tmp_path / run, tmp_path / "moved" / run)
+    main(["report", *map(str, (tmp_path / "moved").iterdir()), "--output", str(tmp_path / "both.html")])
+    text = Page(tmp_path / "both.html").text
+    assert "The label-free agreement is" in text and "no unadapted detector" in text
+    with pytest.raises(SystemExit):
+        main(["report", str(tmp_path)])
+    assert "not a run's output folder" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("after", "words"), [(30, "helped"), (21, "made no clear difference"), (10, "did harm")]
+)
+def test_the_answer(tmp_path, after, words):
+    (tmp_path / "config.yaml").write_text("{SOLVER: {MAX_ITER: 9}, MODEL: {META_ARCHITECTURE: ALDI}}")
+    assert "not finished" in verdict(Run(tmp_path, "run"))
+    (tmp_path / "report").mkdir()
+    for moment, value in (("before", 20), ("after", after)):
+        (tmp_path / f"report/{moment}.json").write_text(
+            json.dumps({"scores": {"fog": {"metrics": {"AP50": value}}}})
+        )
+    assert verdict(Run(tmp_path, "run")) == f"Adaptation {words} on fog: AP50 went from 20.0 to {after}.0."
