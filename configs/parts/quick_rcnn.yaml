@@ -31,7 +31,7 @@ SOLVER:
   IMS_PER_BATCH: 1
   ACCUMULATION_STEPS: 1
   BASE_LR: 0.005
-  LR_SCHEDULER_NAME: WarmupCosineLR
+  STEPS: ()  # at this length, a constant rate under the average beats a falling one
   WARMUP_FACTOR: 0.01
   WARMUP_ITERS: 100
   MAX_ITER: 4000
@@ -40,7 +40,7 @@ SOLVER:
     ENABLED: true
     CLIP_VALUE: 5.0
 TEACHER:
-  EMA: 0.99
+  EMA: 0.997
   BURN_IN: 0.7
   SCORE_IMAGES: 100
 ALDI:

@@ -19,14 +19,14 @@ SOLVER:
   BASE_LR: 0.02
   BIAS_LR_FACTOR: 1.0
   WEIGHT_DECAY_BIAS: 0.0001
-  LR_SCHEDULER_NAME: WarmupCosineLR
+  STEPS: ()  # at this length, a constant rate under the average beats a falling one
   WARMUP_FACTOR: 0.01
   WARMUP_ITERS: 100
   MAX_ITER: 3000
   CHECKPOINT_PERIOD: 600
   CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
 TEACHER:
-  EMA: 0.995
+  EMA: 0.997
   BURN_IN: 0.4
 ALDI:
   BURN_IN_IMS_PER_BATCH: 0

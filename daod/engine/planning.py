@@ -102,7 +102,7 @@ def choices(cfg: CfgNode, method: str, domains: Domains, given: dict[str, Any]) 
     )
     choose("SOLVER.WARMUP_ITERS", min(cfg.SOLVER.WARMUP_ITERS, steps // 10))
     choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / 10))
-    choose("TEACHER.EMA", round(max(1 - 15 / steps, 0.5), 5))
+    choose("TEACHER.EMA", round(max(1 - 12 / steps, 0.5), 5))
     if budget is _GPU:
         upright = (sizes[:, 0] > sizes[:, 1]).mean()
         megapixels = long * (long if 0 < upright < 1 else short) / 1e6
