@@ -46,6 +46,11 @@ class Rows:
         return [self[index * size : (index + 1) * size] for index in range(count)]
 
 
+def _reading_is_free(tensor: Tensor) -> bool:
+    """On a CPU, where it is the work on empty slots that costs."""
+    return tensor.device.type == "cpu" and not torch.compiler.is_exporting()
+
+
 @dataclass(frozen=True)
 class Labels(Rows):
     """Ground truth, pseudo labels or detections. Only slots marked `valid` mean anything."""
@@ -85,9 +90,8 @@ class Labels(Rows):
     def keep(self, wanted: Tensor) -> Labels:
         """Only the slots where `wanted` [B, N] holds."""
         kept = replace(self, valid=self.valid & wanted)
-        if kept.valid.device.type != "cpu" or torch.compiler.is_exporting():
+        if not _reading_is_free(wanted):
             return kept
-        # Reading the width costs nothing on a CPU, where the work on empty slots does.
         width = max(int((kept.valid.any(0) * torch.arange(1, wanted.shape[1] + 1)).max()), 1)
         return kept.map(lambda tensor: tensor[:, :width])
 

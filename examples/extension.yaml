@@ -7,6 +7,9 @@ DATASETS:
   TRAIN: [bars_bright]
   TARGET: [bars_dim]
   TEST: [bars_dim_test]
+INPUT:
+  SOURCE_AUG: {JITTER_PROB: 0.8}
 SOLVER:
-  MAX_ITER: 300
+  MAX_ITER: 500
+  LR_SCHEDULER_NAME: WarmupMultiStepLR
 OUTPUT_DIR: output/extension

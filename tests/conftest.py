@@ -76,7 +76,7 @@ def emulated(emulated_library, monkeypatch):
     """Sends CPU tensors down the GPU's path, into the emulated CUDA source."""
     run = deform_attn._run
     monkeypatch.setattr(deform_attn, "_run", lambda on_gpu, *inputs: run(True, *inputs))
-    monkeypatch.setattr(native, "takes_cuda_kernel", lambda tensor: True)
+    monkeypatch.setattr(native, "takes_cuda_kernel", lambda tensor: tensor.dtype in native.CUDA_TYPES)
     monkeypatch.setattr(native, "_library", lambda device: emulated_library)
     monkeypatch.setattr(torch.cuda, "device", lambda device: contextlib.nullcontext())
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: SimpleNamespace(cuda_stream=0))

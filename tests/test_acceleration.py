@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+import graph_emulation
 import pytest
 import torch
 from detectron2.engine import HookBase
@@ -73,6 +74,36 @@ def test_classes_from_elsewhere_are_replayed_only_if_they_say_so():
     assert stranger([*build_method(tiny_config()).modules(), Vouched()]) is None
     for part in (Ramp(tiny_config()), Derived(), CallbackHook()):
         assert stranger([part]) == type(part).__name__
+
+
+@every_method
+def test_emulated_replays_equal_plain_steps_and_never_wait(run_config, base, emulated, monkeypatch):
+    graph_emulation.install(monkeypatch)
+    monkeypatch.setattr("daod.layers.replay._RUNS_BEFORE_RECORDING", 1)
+    settings = {
+        "SOLVER.MAX_ITER": 8,
+        "DATASETS.TEST": (),
+        "SOLVER.IMS_PER_BATCH": 1,
+        "INPUT.MIN_SIZE_TRAIN": 24,
+    }
+    settings |= {
+        "TEACHER.BURN_IN": 0.5 * (base is not tiny_mrt),
+        "MRT.STAGES.EPOCHS": (1, 0, 1),
+        "MRT.RETRAIN.PERIOD": 0,
+    }
+    settings |= {
+        "MODEL.DETR.DROPOUT": 0.1,
+        "MODEL.ROI_HEADS.BATCH_SIZE_PER_IMAGE": 4,
+        "MODEL.RPN.POST_NMS_TOPK_TEST": 4,
+        "MODEL.DETR.NUM_HEADS": 1,
+        "MODEL.DETR.NUM_LEVELS": 2,
+        "MODEL.DETR.DECODER_LAYERS": 1,
+    }
+    plain, replayed = (
+        updates(run_config(settings | {"MODEL.CUDA_GRAPHS": on}, base=base)) for on in (False, True)
+    )
+    assert graph_emulation.Graph.replays == 6
+    assert plain.any() and plain.equal(replayed)
 
 
 @needs_gpu

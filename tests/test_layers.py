@@ -61,6 +61,21 @@ def test_fused_layers_compute_what_detectron2s_do(device, depth, monkeypatch):
             assert 0 < (fused - stock).norm() / stock.norm() < 2e-3
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("channels", "adds"), [(24, True), (24, False), (5, True)])
+def test_conv_relu(kernel_device, dtype, channels, adds):
+    conv = torch.nn.Conv2d(3, channels, 3, 2, 1).to(kernel_device, dtype)
+    images, residual = (
+        torch.randn(size).to(kernel_device, dtype) for size in ((2, 3, 21, 30), (2, channels, 11, 15))
+    )
+    images[0, 0, 0, 0] = torch.nan
+    fused = fused_relu.conv_relu(conv, images, residual=residual if adds else None)
+    tolerance = 1e-5 if dtype == torch.float32 else 0.04
+    torch.testing.assert_close(
+        fused, (conv(images) + adds * residual).relu(), atol=tolerance, rtol=0, equal_nan=True
+    )
+
+
 def test_linear_relu():
     tensors = [torch.randn(size, requires_grad=True) for size in ((5, 3), (4, 3), (4,))]
     outputs = torch.ops.daod.linear_relu(*tensors), torch.nn.functional.linear(*tensors).relu()

@@ -1,7 +1,7 @@
 """Detectron2's ResNet, FPN and heads with fewer passes over their maps, under mixed precision.
 
-Frozen norms scale the kernel instead of the much larger output, and a convolution adds its shortcut and
-applies its ReLU itself. In fp32 each part stays Detectron2's own, bit for bit.
+Frozen norms scale the kernel instead of the much larger output, and a convolution's bias, shortcut and
+ReLU share one pass. In fp32 each part stays Detectron2's own, bit for bit.
 """
 
 from typing import Any

@@ -1,4 +1,4 @@
-"""Convolutions and linear layers that apply their ReLU before the output reaches memory."""
+"""Convolutions and linear layers with their bias and ReLU in fewer passes over memory."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from . import native
 from .precision import half_type
 
 
@@ -15,13 +16,15 @@ class _ConvRelu(torch.autograd.Function):
         ctx: Any, inputs: Tensor, kernel: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d
     ) -> Tensor:
         geometry: Any = conv.stride, conv.padding, conv.dilation, conv.groups
-        if not (inputs.is_cuda and torch.backends.cudnn.is_acceptable(inputs)):
+        if native.takes_cuda_kernel(inputs):
+            outputs = F.conv2d(inputs, kernel, None, *geometry).contiguous(memory_format=torch.channels_last)
+            added = None if residual is None else residual.contiguous(memory_format=torch.channels_last)
+            assert added is None or added.shape == outputs.shape
+            sizes = outputs.numel(), outputs.shape[1], native.CUDA_TYPES.index(outputs.dtype)
+            native.call_cuda("bias_relu", outputs.device, outputs, bias.contiguous(), added, *sizes)
+        else:
             outputs = F.conv2d(inputs, kernel, bias, *geometry)
             outputs = (outputs if residual is None else outputs.add_(residual)).relu_()
-        elif residual is None:
-            outputs = torch.cudnn_convolution_relu(inputs, kernel, bias, *geometry)
-        else:
-            outputs = torch.cudnn_convolution_add_relu(inputs, kernel, residual, 1, bias, *geometry)
         ctx.geometry = geometry
         ctx.save_for_backward(inputs, kernel, outputs)
         return outputs

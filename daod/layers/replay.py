@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from detectron2.engine.hooks import CallbackHook
 
+from ..errors import DaodError
 from ..structures import Rows
 from . import native
 
@@ -14,6 +15,11 @@ _KNOWN = ("daod.", "detectron2.", "torch.", "torchvision.")
 _RUNS_BEFORE_RECORDING = 3
 _MAX_GRAPHS = 8
 _MAX_REMEMBERED = 1000
+
+
+def can_record(device: torch.device) -> bool:
+    """Without the kernels, NMS and matching read their inputs back."""
+    return device.type == "cuda" and native.has_kernels("cuda")
 
 
 def stranger(parts: Iterable[object]) -> str | None:
@@ -34,8 +40,7 @@ class Replays:
     """
 
     def __init__(self, device: torch.device, wanted: bool) -> None:
-        # Without the kernels, NMS and matching read their inputs back.
-        self.enabled = wanted and device.type == "cuda" and native.has_kernels("cuda")
+        self.enabled = wanted and can_record(device)
         self.clear()
 
     def clear(self) -> None:
@@ -73,7 +78,11 @@ class Replays:
     def _record(self, key: Hashable, function: Callable[[list[Any]], Any], inputs: Sequence[Rows]) -> None:
         graph, slots = torch.cuda.CUDAGraph(), [rows.map(torch.clone) for rows in inputs]
         pool = next((other.pool() for other, _, _ in self.graphs.values()), None)
-        # The loader's thread goes on pinning memory meanwhile.
-        with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
-            outputs = function(slots)
+        try:
+            # The loader's thread goes on pinning memory meanwhile.
+            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
+                outputs = function(slots)
+        except RuntimeError as error:  # the same work has just run, so recording is the cause
+            cause = str(error).partition("\n")[0]
+            raise DaodError(f"cannot record a CUDA graph ({cause}): set MODEL.CUDA_GRAPHS False") from error
         self.graphs[key] = graph, slots, outputs

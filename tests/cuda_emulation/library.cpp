@@ -1,4 +1,5 @@
 #include "assignment/cuda.cu"
+#include "bias_relu/cuda.cu"
 #include "nms/cuda.cu"
 #include "overlap/cuda.cu"
 #include "roi_align/cuda.cu"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from detectron2.modeling import PROPOSAL_GENERATOR_REGISTRY
+from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.proposal_generator import RPN
 from torch import Tensor
 from torch.nn import functional as F
@@ -44,9 +45,23 @@ class AnchorLosses(Rows):
 class PaddedRPN(RPN):
     """Detectron2's RPN, with its steps also offered on padded batches."""
 
+    def _anchors(self, maps: list[Tensor]) -> list[Tensor]:
+        """Made on the device. Detectron2's git main makes the grid on the CPU, and the copy would wait."""
+        generator, levels = self.anchor_generator, []
+        if type(generator) is not DefaultAnchorGenerator:
+            return [level.tensor for level in generator(maps)]
+        for level, stride, shapes in zip(maps, generator.strides, generator.cell_anchors, strict=True):
+            rows, columns = (
+                (torch.arange(side, device=level.device) + generator.offset) * stride
+                for side in level.shape[2:]
+            )
+            y, x = torch.meshgrid(rows, columns, indexing="ij")
+            levels.append((torch.stack([x, y, x, y], -1).flatten(0, 1)[:, None] + shapes).flatten(0, 1))
+        return levels
+
     def predict(self, features: dict[str, Tensor]) -> AnchorOutputs:
         maps = [features[name] for name in self.in_features]
-        anchors = [level.tensor for level in self.anchor_generator(maps)]
+        anchors = self._anchors(maps)
         logits, deltas = (
             torch.cat([level.permute(0, 2, 3, 1).flatten(1) for level in output], 1)
             for output in self.rpn_head(maps)

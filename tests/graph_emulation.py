@@ -1,0 +1,74 @@
+"""CUDA graphs on a CPU: a replay repeats the recorded operators on the recorded tensors, and runs no Python.
+
+As on a GPU, an operator whose result the host would have to wait for cannot be recorded.
+"""
+
+import contextlib
+from functools import partial
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from daod.layers import native
+
+_WAITING = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+def _repeat(operator, arguments, options, outputs):
+    for old, new in zip(tree_leaves(outputs), tree_leaves(operator(*arguments, **options)), strict=True):
+        if isinstance(old, torch.Tensor) and old is not new:
+            old.detach().copy_(new)
+
+
+class Graph(TorchDispatchMode):
+    replays = 0
+
+    def __init__(self):
+        super().__init__()
+        self.work, self.fresh, self.in_operator = [], True, False
+
+    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+        if operator is torch.ops.aten.index.Tensor:
+            assert not any(index is not None and index.dtype == torch.bool for index in arguments[1])
+        else:
+            assert not _WAITING & set(operator.tags), f"{operator} waits for the device"
+        self.in_operator = True
+        outputs = operator(*arguments, **options or {})
+        self.in_operator = False
+        if not (operator.is_view or torch.Tag.inplace_view in operator.tags or "empty" in operator.__name__):
+            self.work.append(partial(_repeat, operator, arguments, options or {}, outputs))
+        return outputs
+
+    def pool(self):
+        return None
+
+    @torch.no_grad()
+    def replay(self):
+        Graph.replays += 1
+        for step in () if self.fresh else self.work:  # here, recording has already done the work once
+            step()
+        self.fresh = False
+
+
+def install(monkeypatch):
+    """Needs the `emulated` fixture, whose kernels read nothing back."""
+    call_cuda = native.call_cuda
+
+    @contextlib.contextmanager
+    def record(graph, pool, capture_error_mode):
+        def call(*arguments):
+            call_cuda(*arguments)
+            if not graph.in_operator:
+                graph.work.append(partial(call_cuda, *arguments))
+
+        with monkeypatch.context() as patch, graph:
+            patch.setattr(native, "call_cuda", call)
+            yield
+
+    monkeypatch.setattr(Graph, "replays", 0)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "graph", record)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1, 1))
+    monkeypatch.setattr("daod.layers.replay.can_record", lambda device: True)
+    monkeypatch.setattr("daod.structures._reading_is_free", lambda tensor: False)
