@@ -4,10 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from detectron2.config import get_cfg
 from helpers import ROOT, SHARED, TINY, as_list, needs_shared
 
 from daod import load_config
 from daod.cli import main
+from daod.config import default_config, flatten
 from daod.engine.validation import validate
 
 
@@ -107,3 +109,43 @@ def test_quick_configs_step_on_real_photographs(config, tmp_path):
     main(["train", *arguments(data | settings, f"quick/{config}")])
     assert "Classes: person, car" in (tmp_path / "log.txt").read_text()
     assert (tmp_path / "model_final.pth").exists()
+
+
+def test_the_benchmark_runs():
+    small = [
+        "--set",
+        "INPUT.MIN_SIZE_TRAIN",
+        "64",
+        "--set",
+        "DATALOADER.NUM_WORKERS",
+        "0",
+        "--set",
+        "MODEL.ROI_BOX_HEAD.FC_DIM",
+        "16",
+    ]
+    command = [
+        sys.executable,
+        ROOT / "tools/benchmark.py",
+        "--device",
+        "cpu",
+        "--suites",
+        "training",
+        "--cases",
+        "soccer-1",
+        "--repeats",
+        "1",
+        *small,
+    ]
+    rows = [
+        line.split("|")
+        for line in subprocess.check_output(command, text=True).splitlines()
+        if "soccer-1" in line
+    ]
+    assert [row[2].split()[0] for row in rows[:2]] == ["daod", "Detectron2,"]
+    assert 5 < float(rows[0][5]) < 40  # pseudo labels
+
+
+def test_the_manual_names_every_key():
+    text = (ROOT / "docs/config.md").read_text()
+    for key in dict(flatten(default_config())).keys() - dict(flatten(get_cfg())).keys():
+        assert f"{key.rpartition('.')[2]}`" in text, key

@@ -1,5 +1,6 @@
 """Runs in processes of their own that are killed, signalled, short of disk or given broken files."""
 
+import gc
 import io
 import multiprocessing
 import os
@@ -166,6 +167,35 @@ def test_an_undecodable_test_image_is_an_error_that_costs_no_model(run_config, t
         train(cfg)
     assert Path(cfg.OUTPUT_DIR, "model_final.pth").exists()
     assert not Path(cfg.OUTPUT_DIR, "inference/results.json").exists()
+
+
+@every_method
+def test_steps_of_mixed_sizes_leave_nothing_behind(run_config, base, tmp_path, monkeypatch):
+    monkeypatch.setattr("daod.engine.monitoring._REMEMBERED_STEPS", 20)
+    source = write_coco(tmp_path / "mixed", sizes=((48, 64), (70, 50), (40, 90)))
+    settings = {
+        "DATASETS.TRAIN": str(source),
+        "INPUT.MIN_SIZE_TRAIN": (24, 32, 40),
+        "SOLVER.IMS_PER_BATCH": 1,
+    }
+    counts = {}
+
+    def count(trainer):
+        if trainer.iter in (45, 105):
+            gc.collect()
+            counts[trainer.iter] = (
+                sys.getallocatedblocks(),
+                sum(type(item) is torch.Tensor for item in gc.get_objects()),
+            )
+
+    finished(
+        run_config(
+            settings | {"SOLVER.MAX_ITER": 106, "MRT.STAGES.EPOCHS": (0, 0, 1), "MRT.MAE.DECAY": "none"},
+            base=base,
+        ),
+        after_step=count,
+    )
+    assert counts[105][0] < counts[45][0] + 600 and counts[105][1] <= counts[45][1]
 
 
 def test_the_stress_script(datasets):

@@ -4,7 +4,7 @@
 import argparse
 
 import torch
-from benchmarks import attention, inference, training
+from benchmarks import attention, inference, precision, training
 from tabulate import tabulate
 
 from daod.layers.deform_attn import implementation
@@ -12,6 +12,7 @@ from daod.layers.deform_attn import implementation
 _SUITES = {
     "attention": (attention.run, attention.HEADERS),
     "training": (training.run, training.HEADERS),
+    "precision": (precision.run, precision.HEADERS),
     "inference": (inference.run, inference.HEADERS),
     "evaluation": (inference.run_evaluation, inference.HEADERS),
 }
@@ -32,7 +33,11 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         "--shapes", nargs="+", choices=attention.SHAPES, default=list(attention.SHAPES), help="for attention"
     )
     parser.add_argument(
-        "--cases", nargs="+", choices=training.CASES, default=list(training.CASES), help="for training"
+        "--cases",
+        nargs="+",
+        choices=training.CASES,
+        default=list(training.CASES),
+        help="for training and precision",
     )
     parser.add_argument(
         "--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key"

@@ -1,6 +1,7 @@
 """Training steps through the real trainer, with every loss active."""
 
 import argparse
+import contextlib
 import importlib.util
 import itertools
 import statistics
@@ -147,10 +148,9 @@ def run(args: argparse.Namespace) -> Iterator[list[Any]]:
         with tempfile.TemporaryDirectory() as folder:
             trainer, batch = prepare(case, args, Path(folder))
             trainer.register_hooks([stopwatch])
-            try:
+            with contextlib.suppress(Finished):
                 trainer.train()
-            except Finished:
-                cfg, half_dtype = trainer.cfg, trainer.half_dtype
+        cfg, half_dtype = trainer.cfg, trainer.half_dtype
         del trainer
         (_, first, last), (started, warm, ended) = stopwatch.marks, stopwatch.times
         labels = statistics.mean(stopwatch.labels)

@@ -24,7 +24,7 @@ _CONFIGS = Path(__file__).parents[2] / "configs/base"
 
 @functools.cache
 def _png(size: Size) -> bytes:
-    """Smooth colours with grain. At 2048×1024 the file has Cityscapes' size, about 2.3 MB."""
+    """Smooth colours with grain. At 2048×1024 the file has 2.8 MB, a little more than Cityscapes'."""
     rng = np.random.default_rng(0)
     smooth = Image.fromarray(rng.integers(20, 230, (24, 48, 3), dtype=np.uint8)).resize(size[::-1])
     file = io.BytesIO()
