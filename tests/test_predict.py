@@ -121,6 +121,8 @@ def test_results_inside_the_input_are_no_input_and_overwrite_none(model_file, ph
         assert len(predict(model_file, photos, output=photos)["images"]) == 7
     assert len(list((photos / "pictures").iterdir())) == 7
     assert "written over" in failure(capsys, model_file, photos / "pictures", "--output", photos)
+    (photos / "predictions.json").unlink()  # now the pictures may be the user's own
+    assert "written over" in failure(capsys, model_file, photos, "--output", photos)
 
 
 def test_mistakes_end_in_one_line(model_file, photos, tmp_path, capsys):

@@ -27,7 +27,7 @@ from ..modeling import BatchPredictor, build_method, build_teacher
 Picture = str | Path | np.ndarray | Image.Image
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_THREADS = min(os.cpu_count() or 1, 12)
+_THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * _THREADS:
+            if len(pending) > _THREADS:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 

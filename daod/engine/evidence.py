@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ from .checkpoint import save_atomically
 from .testing import short_names
 
 _FEATURE_IMAGES, _PICTURES, _PICTURE_SIDE = 60, 4, 640
+
+
+def _principal_points(*sides: np.ndarray) -> list[list[list[float]]]:
+    """Each side's rows on the first two principal axes of all of them."""
+    rows = np.nan_to_num(np.array([*chain(*sides)]))
+    centred = rows - rows.mean(0)
+    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+    return [part.tolist() for part in np.split(points, [len(sides[0])])]
 
 
 class Evidence(HookBase):
@@ -63,7 +72,8 @@ class Evidence(HookBase):
 
     def _record(self, moment: str, detects: bool) -> None:
         trainer = self.trainer
-        domains, predictor = trainer.domains, BatchPredictor(trainer.cfg, trainer.delivered()[1])
+        role, detector = trainer.delivered()
+        domains, predictor = trainer.domains, BatchPredictor(trainer.cfg, detector)
         targets = domains.target or domains.test
         content: dict[str, Any] = {
             "steps": trainer.iter,
@@ -71,23 +81,17 @@ class Evidence(HookBase):
             "scores": {},
             "pictures": [],
         }
-        if targets:
-            content["features"] = self._features(
-                spread_sample(domains.source[0], _FEATURE_IMAGES), spread_sample(targets[0], _FEATURE_IMAGES)
-            )
+        if targets and all(
+            hasattr(trainer.teacher, name) for name in ("backbone", "pixel_mean", "pixel_std")
+        ):
+            sides = (spread_sample(datasets[0], _FEATURE_IMAGES) for datasets in (domains.source, targets))
+            content["features"] = _principal_points(*map(self._features, sides))
         if targets and detects:
             content["pictures"] = self._pictures(moment, predictor, spread_sample(targets[0], _PICTURES))
         if detects:
-            content["scores"] = (
-                self._scores(predictor)
-                if moment == "before" or not self._known_scores
-                else self._known_scores
-            )
+            known = trainer.scores.get(role) if moment == "after" else None
+            content["scores"] = known or self._scores(predictor)
         self._save(moment, content)
-
-    @property
-    def _known_scores(self) -> dict[str, Score] | None:
-        return self.trainer.scores.get("student" if self.trainer.stage.burn_in else "teacher")
 
     def _scores(self, predictor: BatchPredictor) -> dict[str, Score]:
         tests = self.trainer.domains.test
@@ -97,22 +101,14 @@ class Evidence(HookBase):
         }
 
     @torch.no_grad()
-    def _features(self, *sides: Dataset) -> list[list[list[float]]]:
-        """Each image's mean of the backbone's last map, on the first two principal axes of both sides."""
-        trainer, rows = self.trainer, list[list[np.ndarray]]()
-        detector = trainer.teacher
-        for dataset in sides:
-            own = []
-            for example in (
-                example for batch in build_test_loader(trainer.cfg, dataset) for example in batch
-            ):
-                pixels = (example["image"].to(trainer.device) - detector.pixel_mean) / detector.pixel_std
-                padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
-                own.append([*detector.backbone(padded).values()][-1].mean((0, 2, 3)).cpu().numpy())
-            rows.append([row for share in comm.all_gather(own) for row in share])
-        centred = np.nan_to_num(np.array(rows[0] + rows[1]) - np.mean(rows[0] + rows[1], 0))
-        points = (centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T).tolist()
-        return [points[: len(rows[0])], points[len(rows[0]) :]]
+    def _features(self, dataset: Dataset) -> np.ndarray:
+        """[images, C]: the means of the backbone's last map."""
+        detector, rows = self.trainer.teacher, []
+        for example in chain.from_iterable(build_test_loader(self.trainer.cfg, dataset)):
+            pixels = (example["image"].to(self.trainer.device) - detector.pixel_mean) / detector.pixel_std
+            padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
+            rows.append([*detector.backbone(padded).values()][-1].mean((0, 2, 3)).cpu().numpy())
+        return np.array([*chain.from_iterable(comm.all_gather(rows))])
 
     def _pictures(self, moment: str, predictor: BatchPredictor, sample: Dataset) -> list[str]:
         found, classes = detect(self.trainer.cfg, predictor, sample), self.trainer.domains.classes

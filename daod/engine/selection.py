@@ -4,6 +4,7 @@ import logging
 from functools import cached_property
 from typing import Any
 
+from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 
 from ..data import Dataset
@@ -21,8 +22,9 @@ def has_collapsed(last: float, best: float, tolerance: float) -> bool:
 class TeacherSelection(HookBase):
     """Scores the teacher at each periodic checkpoint and after the last step."""
 
-    def __init__(self, period: int, images: int, tolerance: float) -> None:
-        self.period, self.images, self.tolerance = period, images, tolerance
+    def __init__(self, cfg: CfgNode) -> None:
+        self.period = cfg.SOLVER.CHECKPOINT_PERIOD
+        self.images, self.tolerance = cfg.TEACHER.SCORE_IMAGES, cfg.TEACHER.SCORE_TOLERANCE
         self.state: dict[str, Any] = {}  # the last score, and the best one with its steps and weights
 
     @cached_property

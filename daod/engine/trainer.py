@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,27 +17,34 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data import BadImages, Domains, PairedBatches, Photometric
+from ..data import Domains
 from ..data.prefetch import DevicePrefetcher
-from ..data.style import restyled
 from ..distributed import sum_over_ranks
 from ..errors import DaodError, Stopped
 from ..evaluation import Score
 from ..layers.compiled import compiling
 from ..layers.precision import autocast, autocast_dtype
 from ..modeling import Stage, StepInputs, build_method, build_teacher
-from ..structures import Batch
+from ..structures import Batch, Labels
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .checkpoint import model_content
 from .evidence import Evidence
 from .interruption import StopRequest, handling_stop_signals
 from .optimizer import build_optimizer
+from .passes import Passes
 from .selection import TeacherSelection
+from .stages import batches_from, lay_out, needs_target
 from .weight_files import Weights
 from .weights import load_weights
 
 logger = logging.getLogger(__name__)
+
+
+class _StepResult(NamedTuple):
+    inputs: list[StepInputs]
+    losses: dict[str, Tensor]
+    gradients: dict[nn.Parameter, Tensor | None]
 
 
 class Trainer(TrainerBase):
@@ -89,20 +96,14 @@ class Trainer(TrainerBase):
         )
 
     def _plan(self, steps: int) -> None:
-        """Lay the stages out over `steps`. If a resumed run is longer, its last stage goes on."""
         self.planned_steps = steps
         stages = self.student.plan(steps, round(self.cfg.TEACHER.BURN_IN * steps))
-        stages = [stage for stage in stages if stage.start < min(steps, self.max_iter)]
-        ends = [stage.start for stage in stages[1:]] + [self.max_iter]
-        self.schedule = [(stage, range(stage.start, end)) for stage, end in zip(stages, ends, strict=True)]
+        self.schedule = lay_out(stages, steps, self.max_iter)
         if not self.domains.target and any(
-            self._loads_target(stage) and span for stage, span in self.schedule
+            needs_target(self.cfg, stage) for stage, span in self.schedule if span
         ):
             architecture = self.cfg.MODEL.META_ARCHITECTURE
             raise DaodError(f"DATASETS.TARGET is empty: {architecture} needs unlabelled images")
-
-    def _loads_target(self, stage: Stage) -> bool:
-        return stage.loads_target or self.cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB > 0
 
     def build_hooks(self) -> list[HookBase | None]:
         cfg, main = self.cfg, comm.is_main_process()
@@ -114,11 +115,7 @@ class Trainer(TrainerBase):
             *self.student.hooks(),
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
-            TeacherSelection(
-                cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEACHER.SCORE_IMAGES, cfg.TEACHER.SCORE_TOLERANCE
-            )
-            if cfg.TEACHER.SCORE_IMAGES
-            else None,
+            TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES else None,
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
             PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
@@ -165,29 +162,20 @@ class Trainer(TrainerBase):
             self.replays.clear()
             self.after_train()
 
-    def _stage_config(self, stage: Stage) -> CfgNode:
-        cfg = self.cfg.clone()
-        cfg.merge_from_list([item for pair in stage.input_overrides for item in pair])
-        return cfg
+    def load_batches(self) -> Generator[list[Batch], None, None]:
+        return batches_from(
+            self.start_iter, self.schedule, self.cfg, self.domains, self.student.size_divisibility
+        )
 
     def _start_stage(self) -> None:
         steps = next(steps for _, steps in self.schedule if self.iter in steps)
         logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, steps.stop - 1)
-        settings = self._stage_config(self.stage).INPUT
-        self._augmentations = [Photometric.from_config(settings[key]) for key in ("SOURCE_AUG", "TARGET_AUG")]
+        self._passes = Passes(self.cfg, self.stage, self.teacher, self._pseudo_labels)
         self.replays.clear()
 
-    def load_batches(self) -> Generator[list[Batch], None, None]:
-        """Each remaining step's source batch, and its target batch if its stage has one."""
-        bad_images = BadImages(self.cfg.DATALOADER.MAX_BAD_IMAGES)
-        for stage, steps in self.schedule:
-            if steps := range(max(steps.start, self.start_iter), steps.stop):
-                cfg, target = (
-                    self._stage_config(stage),
-                    self.domains.target if self._loads_target(stage) else [],
-                )
-                batches = PairedBatches(cfg, self.domains.source, target, self.student.size_divisibility)
-                yield from batches.steps(steps, cfg, bad_images)
+    def _pseudo_labels(self, target: Batch) -> Labels:
+        with autocast(self.device, self.half_dtype):
+            return self.student.pseudo_labels(self.teacher, target)
 
     def run_step(self) -> None:
         started = time.perf_counter()
@@ -198,48 +186,26 @@ class Trainer(TrainerBase):
             np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()]).generate_state(1)[0]
         )
         try:
-            inputs, losses, gradients = self.replays(
-                self._gradients, batches, self.student.variant(self.iter)
-            )
+            result = self.replays(self._gradients, batches, self.student.variant(self.iter))
         except torch.OutOfMemoryError as error:
             raise DaodError("out of memory: raise SOLVER.ACCUMULATION_STEPS to split the batch") from error
-        self.inputs = [replace(one_pass, step=self.iter) for one_pass in inputs]
-        for parameter, gradient in gradients.items():  # each CUDA graph has its own
+        self.inputs = [replace(one_pass, step=self.iter) for one_pass in result.inputs]
+        for parameter, gradient in result.gradients.items():  # each CUDA graph has its own
             parameter.grad = gradient
         started = time.perf_counter()
         self._batches.fetch_ahead()
         self.storage.put_scalar("data_time", waited + time.perf_counter() - started)
-        self._update(losses, [parameter for parameter, gradient in gradients.items() if gradient is not None])
+        self._update(result.losses)
 
-    def _gradients(
-        self, batches: list[Batch]
-    ) -> tuple[list[StepInputs], dict[str, Tensor], dict[Tensor, Tensor | None]]:
-        """All of a step that never waits for the device: the passes' inputs, the losses and the gradients."""
+    def _gradients(self, batches: list[Batch]) -> _StepResult:
+        """All of a step that never waits for the device."""
         self.optimizer.zero_grad()
         with compiling(self.compiles):
-            inputs = self._prepare(batches)
+            inputs = self._passes(self.iter, batches)
             passes = [self._backward(one_pass, last=one_pass is inputs[-1]) for one_pass in inputs]
-        means = torch.stack([torch.stack([*losses.values()]) for losses in passes]).mean(0)
-        return (
-            inputs,
-            dict(zip(passes[0], means, strict=True)),
-            {p: p.grad for p in self.student.parameters()},
-        )
-
-    @torch.no_grad()
-    def _prepare(self, batches: list[Batch]) -> list[StepInputs]:
-        """Split into passes, augment, and let the teacher label the target."""
-        stage, passes = self.stage, self.cfg.SOLVER.ACCUMULATION_STEPS
-        if chance := self.cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB:
-            batches = [restyled(batches[0], batches[1], chance), *batches[1 : 1 + stage.loads_target]]
-        pairs = zip(batches, self._augmentations, strict=False)
-        sides = [[augment(chunk) for chunk in batch.chunks(passes)] for batch, augment in pairs]
-        if stage.pseudo_labels:
-            with autocast(self.device, self.half_dtype):
-                sides[1] = [replace(c, labels=self.student.pseudo_labels(self.teacher, c)) for c in sides[1]]
-        teacher = None if stage.burn_in else self.teacher
-        chunks = zip(*map(_with_mean_boxes, sides), strict=True)
-        return [StepInputs(self.iter, stage, *pair, teacher=teacher) for pair in chunks]  # type: ignore[misc]
+        means = torch.stack([torch.stack([losses[name] for name in passes[0]]) for losses in passes]).mean(0)
+        gradients = {parameter: parameter.grad for parameter in self.student.parameters()}
+        return _StepResult(inputs, dict(zip(passes[0], means, strict=True)), gradients)
 
     def _backward(self, inputs: StepInputs, last: bool) -> dict[str, Tensor]:
         shared = isinstance(self.model, DistributedDataParallel)
@@ -249,13 +215,13 @@ class Trainer(TrainerBase):
             self.scaler.scale(sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION_STEPS).backward()
         return {name: loss.detach().float() for name, loss in losses.items()}
 
-    def _update(self, losses: dict[str, Tensor], parameters: list[Tensor]) -> None:
+    def _update(self, losses: dict[str, Tensor]) -> None:
         """Apply the gradient, unless it or a loss is non-finite on any rank."""
         clip = self.cfg.SOLVER.CLIP_GRADIENTS
         self.scaler.unscale_(self.optimizer)
-        norm = nn.utils.get_total_norm(
-            [p.grad for p in parameters if p.grad is not None], clip.NORM_TYPE, foreach=True
-        )
+        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, clip.NORM_TYPE, foreach=True)
         if clip.ENABLED:
             nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
         stop = norm.new_full((), self._stop_request.number)
@@ -310,9 +276,3 @@ class Trainer(TrainerBase):
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
-
-
-def _with_mean_boxes(chunks: list[Batch]) -> list[Batch]:
-    boxes = sum_over_ranks(torch.stack([chunk.labels.valid.sum() for chunk in chunks]).sum())
-    mean = boxes.clamp(min=1) / (sum(map(len, chunks)) * comm.get_world_size())
-    return [replace(chunk, mean_boxes=mean.expand(len(chunk))) for chunk in chunks]
