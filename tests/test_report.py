@@ -8,8 +8,8 @@ from helpers import edit_json, tiny_mrt, write_coco
 
 from daod.cli import main
 from daod.engine import train
-from daod.report.page import verdict
 from daod.report.run import Run
+from daod.report.verdict import verdict
 
 HOSTILE = ['<script>alert("x")</script>', r"$\frac$ & </svg>", "_{{ 7 * 7 }} 行人"]
 
@@ -71,15 +71,41 @@ def test_runs_are_compared_from_their_folders_alone(run_config, tmp_path, capsys
     assert "not a run's output folder" in capsys.readouterr().err
 
 
+def made_up_run(folder, before, after, steps=9):
+    (folder / "report").mkdir(parents=True)
+    (folder / "config.yaml").write_text(
+        f"{{SOLVER: {{MAX_ITER: {steps}}}, MODEL: {{META_ARCHITECTURE: ALDI}}}}"
+    )
+    (folder / "report/run.json").write_text(json.dumps({"source_only": before is None}))
+    for moment, value in (("before", before), ("after", after)):
+        if value:
+            (folder / f"report/{moment}.json").write_text(
+                json.dumps({"scores": {"fog": {"metrics": {"AP50": value}}}})
+            )
+    return Run(folder, folder.name)
+
+
 @pytest.mark.parametrize(
-    ("after", "words"), [(30, "helped"), (21, "made no clear difference"), (10, "did harm")]
+    ("after", "alone", "compared"),
+    [
+        (40, "rose", "helped"),
+        (29, "rose", "made no clear difference"),
+        (21, "hardly moved", "did harm"),
+        (10, "fell", "did harm"),
+    ],
 )
-def test_the_answer(tmp_path, after, words):
-    (tmp_path / "config.yaml").write_text("{SOLVER: {MAX_ITER: 9}, MODEL: {META_ARCHITECTURE: ALDI}}")
-    assert "not finished" in verdict(Run(tmp_path, "run"))
-    (tmp_path / "report").mkdir()
-    for moment, value in (("before", 20), ("after", after)):
-        (tmp_path / f"report/{moment}.json").write_text(
-            json.dumps({"scores": {"fog": {"metrics": {"AP50": value}}}})
-        )
-    assert verdict(Run(tmp_path, "run")) == f"Adaptation {words} on fog: AP50 went from 20.0 to {after}.0."
+def test_only_a_source_only_run_of_equal_length_shows_that_adaptation_helped(
+    tmp_path, after, alone, compared
+):
+    run, control, shorter = (
+        made_up_run(tmp_path / name, *scores)
+        for name, *scores in (("a", 20, after), ("b", None, 30), ("c", None, 5, 4))
+    )
+    assert verdict(run, [run, shorter]).startswith(
+        f"AP50 on fog {alone} during adaptation, from 20.0 to {after}.0."
+    )
+    assert (
+        verdict(run, [run, shorter, control])
+        == f"Adaptation {compared} on fog: AP50 is {after}.0, against 30.0 for b."
+    )
+    assert "not finished" in verdict(made_up_run(tmp_path / "d", 20, None))

@@ -23,6 +23,7 @@ from ..modeling import BatchPredictor
 from ..report.page import write_report
 from ..report.run import EVIDENCE
 from .checkpoint import save_atomically
+from .stages import needs_target
 from .testing import short_names
 
 _FEATURE_IMAGES, _PICTURES, _PICTURE_SIDE = 60, 4, 640
@@ -54,7 +55,8 @@ class Evidence(HookBase):
             "Precision": str(trainer.half_dtype or torch.float32),
             "Versions": f"daod {version('daod')}, PyTorch {torch.__version__}",
         }
-        self._save("run", {"stages": stages, "protocol": protocol})
+        source_only = not any(needs_target(trainer.cfg, stage) for stage, span in trainer.schedule if span)
+        self._save("run", {"stages": stages, "source_only": source_only, "protocol": protocol})
 
     def before_step(self) -> None:
         trainer = self.trainer

@@ -13,8 +13,8 @@ from ..data.readers.files import expecting
 from ..files import replacing
 from . import charts
 from .run import Run
+from .verdict import NOISE, verdict
 
-_NOISE = 1.5  # AP50 points that another seed may give or take
 _PROTOCOL = {
     "Architecture": "MODEL.META_ARCHITECTURE",
     "Starting weights": "MODEL.WEIGHTS",
@@ -28,37 +28,6 @@ _PROTOCOL = {
     "Short side at test": "INPUT.MIN_SIZE_TEST",
     "Seed": "SEED",
 }
-
-
-def verdict(run: Run) -> str:
-    """Whether adaptation helped, in a sentence or two."""
-    if not run.finished:
-        return f"The run has not finished its {run.steps} steps."
-    sentences, earlier = [], run.before.get("scores", {})
-    for name, score in run.scores.items():
-        now = score["metrics"]["AP50"]
-        if name in earlier:
-            gain = now - (then := earlier[name]["metrics"]["AP50"])
-            answer = (
-                "helped" if gain >= _NOISE else "did harm" if gain <= -_NOISE else "made no clear difference"
-            )
-            sentences.append(f"Adaptation {answer} on {name}: AP50 went from {then:.1f} to {now:.1f}.")
-        else:
-            sentences.append(
-                f"AP50 on {name} is {now:.1f}. This run has no unadapted detector to compare with."
-            )
-    if not sentences and (scores := [*run.series.get("agreement", {}).values()]):
-        course = (
-            f"went from {scores[0]:.1f} to {scores[-1]:.1f}, with a best of {max(scores):.1f}"
-            if scores[1:]
-            else f"is {scores[0]:.1f}"
-        )
-        sentences.append(f"There are no target labels. The label-free agreement {course}.")
-    if delivered := run.after.get("delivered_steps"):
-        sentences.append(
-            f"The label-free score collapsed, so the delivered teacher is the one after {delivered} steps."
-        )
-    return " ".join(sentences) or "The run has no test set and no label-free score."
 
 
 def _score_tables(runs: Sequence[Run]) -> dict[str, dict[str, list[tuple[float | None, float | None]]]]:
@@ -127,7 +96,7 @@ def _protocol(run: Run) -> dict[str, str]:
     return texts | run.facts.get("protocol", {})
 
 
-def _section(run: Run) -> dict[str, Any]:
+def _section(run: Run, runs: Sequence[Run]) -> dict[str, Any]:
     with expecting("run", run.folder):
         pictures: dict[tuple[int, str], dict[str, str]] = {}
         for moment in ("before", "after"):
@@ -136,7 +105,7 @@ def _section(run: Run) -> dict[str, Any]:
         own_charts = {key: chart for key, chart in _charts(run).items() if chart}
         return {
             "name": run.name,
-            "verdict": verdict(run),
+            "verdict": verdict(run, runs),
             "charts": own_charts,
             "pictures": pictures,
             "protocol": _protocol(run),
@@ -147,7 +116,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     paths = [folder.resolve() for folder in folders]
     shared = os.path.commonpath([path.parent for path in paths])
     runs = [Run(folder, str(path.relative_to(shared))) for folder, path in zip(folders, paths, strict=True)]
-    sections = [_section(run) for run in runs]
+    sections = [_section(run, runs) for run in runs]
     lines = {f"{run.name}: {name}": line for run in runs for name, line in _ap_lines(run).items()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
@@ -158,7 +127,7 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
         comparison=charts.over_time("AP50 of all runs", "AP50", lines) if runs[1:] else None,
         chart_keys=dict.fromkeys(key for section in sections for key in section["charts"]),
         protocol_keys=dict.fromkeys(key for section in sections for key in section["protocol"]),
-        noise=_NOISE,
+        noise=NOISE,
     )
     with replacing(output) as stream:
         stream.write(page.encode(errors="backslashreplace"))

@@ -37,6 +37,7 @@ class Run:
                 self.config["SOLVER"]["MAX_ITER"],
                 self.config["MODEL"]["META_ARCHITECTURE"],
             )
+        self.source_only = self.facts.get("source_only", False)
         self.finished = (folder / "model_final.pth").exists() or bool(self.after)
 
     def _optional(self, name: str) -> dict[str, Any]:
