@@ -19,7 +19,8 @@ from ..structures import Rows
 Function = TypeVar("Function", bound=Callable[..., Any])
 _compiling = ContextVar("compiling", default=False)
 _COMPILER_SETTINGS = {
-    "torch._dynamo.config": {"specialize_float": True, "recompile_limit": 16},  # floats are settings here
+    # The floats are settings, not inputs. A machine that cannot compile gets a warning and the plain code.
+    "torch._dynamo.config": {"specialize_float": True, "recompile_limit": 16, "suppress_errors": True},
     "torch.fx.experimental._config": {"use_duck_shape": False},  # sizes that are equal now may differ later
 }
 

@@ -140,9 +140,11 @@ class SOCCER(PaddedRCNN):
         outputs = heads.predict(features, rois.boxes)
         anchor_losses = rpn.anchor_losses(anchors[start:], labels[start:], sizes[start:], keys[start:])
 
+        # Two slices would each fill a whole map with zeros for their gradient.
+        parts = {name: level.split([end, len(level) - end]) for name, level in features.items()}
         losses = self.supervised_losses(anchor_losses[: len(source)], outputs[start:end], rois[start:end])
         if self._uses("adv"):
-            unmasked = {name: level[:end] for name, level in features.items()}
+            unmasked = {name: before for name, (before, _) in parts.items()}
             is_source = torch.arange(end, device=self.device) >= start
             losses |= self.alignment(
                 unmasked, heads, outputs.features[:end], rois[:end], is_source, keys[:end]
@@ -151,7 +153,7 @@ class SOCCER(PaddedRCNN):
             views = anchor_losses[len(source) :], outputs[end:], rois[end:]
             losses |= intra_losses(*views, heads, self.intra_huber, self.num_views)
         if self._uses("inter"):
-            masked = {name: level[end:] for name, level in features.items()}
+            masked = {name: after for name, (_, after) in parts.items()}
             losses |= self._inter_losses(masked, proposals[end:], labels.valid[end:].any(1))
         return losses
 
