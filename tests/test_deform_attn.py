@@ -134,6 +134,8 @@ def test_opcheck(device, dtype, queries):
 def test_compiles_to_one_graph(device):
     compiled = torch.compile(ms_deform_attn, fullgraph=True)
     assert_matches_reference(compiled, *problem(device=device))
+    (graph,) = torch._dynamo.explain(ms_deform_attn)(*problem(device=device)).graphs
+    assert "daod.ms_deform_attn" in graph.code and "grid_sample" not in graph.code
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -187,6 +189,8 @@ def test_the_cuda_sources_compile(tmp_path):
         {"channels": 37, "batch": 1},
         {"channels": 12, "batch": 1, "dtype": torch.float16},
         {"channels": 136, "batch": 1, "heads": 1},
+        # One query per cell, as in an encoder, which are taken tile by tile.
+        {"channels": 8, "batch": 1, "heads": 1, "queries": 37 * 9 + 15, "shapes": [(37, 9), (3, 5)]},
         # Several runs of samples per level, and more cells than bins.
         {"channels": 8, "batch": 1, "heads": 1, "queries": 1400, "shapes": [(70, 91), (2, 3)]},
     ],

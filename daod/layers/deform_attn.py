@@ -14,6 +14,12 @@ Shapes = Sequence[Sequence[int]]
 _CUDA_MAX_LEVELS = 32
 
 
+@torch.compiler.assume_constant_result
+def _exporting() -> bool:
+    """Called, not traced: the compiler would take `is_exporting` for true, and drop the kernel."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
 def ms_deform_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
     """Each query's weighted sum of bilinear samples from a feature pyramid.
 
@@ -30,9 +36,8 @@ def ms_deform_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Te
         shapes = shapes.tolist()
     exact = torch.promote_types(value.dtype, torch.float32)
     locations, weights = locations.to(exact), weights.to(exact)
-    exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
     beyond_cuda = value.is_cuda and (value.dtype not in native.CUDA_TYPES or len(shapes) > _CUDA_MAX_LEVELS)
-    if exporting or beyond_cuda or not native.has_kernels(value.device.type):
+    if _exporting() or beyond_cuda or not native.has_kernels(value.device.type):
         return grid_sample_attn(value, shapes, locations, weights)
     return torch.ops.daod.ms_deform_attn(
         value, [side for shape in shapes for side in shape], locations, weights

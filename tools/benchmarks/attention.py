@@ -13,9 +13,17 @@ from torch import Tensor
 from daod.layers.deform_attn import grid_sample_attn, ms_deform_attn
 from daod.modeling.detr.pyramid import Pyramid
 
-from .timing import median_ms
+from .timing import kernel_ms, median_ms
 
-HEADERS = ["shape", "implementation", "forward, ms", "with backward, ms", "speed-up", "output error"]
+HEADERS = [
+    "shape",
+    "implementation",
+    "forward, ms",
+    "with backward, ms",
+    "its kernels, ms",
+    "speed-up",
+    "output error",
+]
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -74,17 +82,21 @@ def contenders(shape: Shape, with_deformops: bool) -> dict[str, Attention]:
     return found
 
 
-def measure(attention: Attention, inputs: list[Tensor], repeats: int) -> tuple[Tensor, float, float]:
-    """The output, and the times of the forward pass and of both passes."""
+def measure(
+    attention: Attention, inputs: list[Tensor], repeats: int
+) -> tuple[Tensor, float, float, float | None]:
+    """The output, and the times of the forward pass, of both passes, and of both passes' GPU kernels."""
     calls = 10 if inputs[0].is_cuda else 1  # several per sample, as a training step queues them
     with torch.no_grad():
         output = attention(*inputs)
         forward = median_ms(lambda: attention(*inputs), output.device, repeats, calls)
     grad = torch.randn_like(output).contiguous()
-    both = median_ms(
-        lambda: torch.autograd.grad(attention(*inputs), inputs, grad), output.device, repeats, calls
-    )
-    return output.float(), forward, both
+
+    def both_passes() -> None:
+        torch.autograd.grad(attention(*inputs), inputs, grad)
+
+    both = median_ms(both_passes, output.device, repeats, calls)
+    return output.float(), forward, both, kernel_ms(both_passes) if output.is_cuda else None
 
 
 def run(args: argparse.Namespace) -> Iterator[list[Any]]:
@@ -99,7 +111,7 @@ def run(args: argparse.Namespace) -> Iterator[list[Any]]:
                 if contender == "deformops"
                 else inputs
             )
-            output, forward, both = results[contender] = measure(attention, own, args.repeats)
-            reference, _, reference_time = results["grid_sample"]
+            output, forward, both, kernels = results[contender] = measure(attention, own, args.repeats)
+            reference, _, reference_time, _ = results["grid_sample"]
             error = ((output - reference).norm() / reference.norm()).item()
-            yield [name, contender, forward, both, reference_time / both, error]
+            yield [name, contender, forward, both, kernels, reference_time / both, error]

@@ -26,6 +26,21 @@ def median_ms(
     return statistics.median(times[warm_up:])
 
 
+def kernel_ms(work: Callable[[], object], calls: int = 5) -> float:
+    """The GPU's own time, which is all that remains in a CUDA graph."""
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True
+    ) as profile:
+        for _ in range(calls):
+            work()
+        torch.cuda.synchronize()
+    return (
+        sum(event.device_time for event in profile.events() if event.device_type.name == "CUDA")
+        / calls
+        / 1000
+    )
+
+
 def peak_gib(device: torch.device) -> float | None:
     """The most memory that tensors took on a GPU since the last call."""
     gc.collect()
