@@ -142,8 +142,6 @@ def _add_aldi_config(cfg: CfgNode) -> None:
     aldi = cfg.ALDI = CfgNode()
     # Teacher detections with at least this score steer the sampling of anchors and ROIs.
     aldi.PSEUDO_THRESHOLD = 0.8
-    # Below 1, it sharpens the teacher's class probabilities.
-    aldi.TEMPERATURE = 1.0
     # Source images per step of the burn-in; 0 means SOLVER.IMS_PER_BATCH.
     aldi.BURN_IN_IMS_PER_BATCH = 0
     # Rectangles of noise on the source: probability, least and most area, least and most aspect ratio.

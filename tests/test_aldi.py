@@ -26,14 +26,13 @@ def test_anchor_terms_by_hand_on_the_sampled_anchors():
     assert losses["loss_distill_rpn_loc"] == (8 + 9 + 10 + 11) / 4
 
 
-@pytest.mark.parametrize(("temperature", "top"), [(1, 3 / 5), (0.5, 9 / 11)])
-def test_roi_terms_by_hand(temperature, top):
+def test_roi_terms_by_hand():
     """The teacher sees class 1 in the first ROI and background in the second. The third is padding."""
     taught = torch.tensor([[[0, LN3, 0], [0, 0, LN3], [LN3, 0, 0]]])
     teacher = BoxOutputs(None, taught, torch.arange(24.0).view(1, 3, 2, 4))
     student = BoxOutputs(None, taught * math.log(2) / LN3, torch.zeros(1, 3, 2, 4))
-    losses = roi_distillation(student, teacher, torch.tensor([[True, True, False]]), temperature)
-    assert losses["loss_distill_cls"] == pytest.approx(top * math.log(2) + (1 - top) * math.log(4))
+    losses = roi_distillation(student, teacher, torch.tensor([[True, True, False]]))
+    assert losses["loss_distill_cls"] == pytest.approx(3 / 5 * math.log(2) + 2 / 5 * math.log(4))
     assert losses["loss_distill_box_reg"] == (4 + 5 + 6 + 7) / 2
 
 

@@ -46,7 +46,7 @@ _RANGES: dict[tuple[float, float], tuple[str, ...]] = {
         "MRT.MAE.TEACHING_EPOCHS",
         "MRT.RETRAIN.PERIOD",
     ),
-    (0.01, 100): ("ALDI.TEMPERATURE", *(f"{aug}.BLUR_SIGMA" for aug in _AUGS)),
+    (0.01, 100): tuple(f"{aug}.BLUR_SIGMA" for aug in _AUGS),
     (1, math.inf): (
         "SOLVER.MAX_ITER",
         "SOLVER.IMS_PER_BATCH",

@@ -54,15 +54,13 @@ class ALDI(PaddedRCNN):
         erasures: Sequence[Erasure],
         masking: Masking,
         pseudo_threshold: float,
-        temperature: float,
         burn_in_batch: int,
         loss_weights: dict[str, float],
         **detector: Any,
     ) -> None:
         super().__init__(**detector)
         self.erasures, self.masking, self.burn_in_batch = erasures, masking, burn_in_batch
-        self.pseudo_threshold, self.temperature = pseudo_threshold, temperature
-        self.loss_weights = loss_weights
+        self.pseudo_threshold, self.loss_weights = pseudo_threshold, loss_weights
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -72,7 +70,6 @@ class ALDI(PaddedRCNN):
             "erasures": aldi.ERASURES,
             "masking": Masking("single", aldi.MASK.PATCH_SIZES, aldi.MASK.RATIO),
             "pseudo_threshold": aldi.PSEUDO_THRESHOLD,
-            "temperature": aldi.TEMPERATURE,
             "burn_in_batch": aldi.BURN_IN_IMS_PER_BATCH or cfg.SOLVER.IMS_PER_BATCH,
             "loss_weights": {name: aldi.LOSS_WEIGHTS[key] for key in _LOSSES for name in _LOSSES[key]},
         }
@@ -121,5 +118,5 @@ class ALDI(PaddedRCNN):
             taught = inputs.teacher.roi_heads.predict(taught_features, rois.boxes[first:])
         samples = rpn.sample_anchors(anchors.anchors, target.labels, target.sizes, target.keys)
         losses |= anchor_distillation(anchors[first:], taught_anchors, samples)
-        losses |= roi_distillation(outputs[first:], taught, rois.valid[first:], self.temperature)
+        losses |= roi_distillation(outputs[first:], taught, rois.valid[first:])
         return weighted_losses(losses, self.loss_weights)
