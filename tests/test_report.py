@@ -60,7 +60,7 @@ def test_runs_are_compared_from_their_folders_alone(run_config, tmp_path, capsys
     settings = {"TEST.REPORT": True, "TEACHER.BURN_IN": 0.5, "TEACHER.SCORE_IMAGES": 2, "DATASETS.TEST": ()}
     train(run_config(settings, "unlabelled")), train(run_config(folder="bare"))
     with (tmp_path / "bare/metrics.json").open("a") as killed:
-        killed.write('{"iteration": 7, "loss_c')
+        killed.write('{"data_ti{"iteration": 7, "lr": 1}\n')
     for run in ("unlabelled", "bare"):
         shutil.copytree(tmp_path / run, tmp_path / "moved" / run)
     main(["report", *map(str, (tmp_path / "moved").iterdir()), "--output", str(tmp_path / "both.html")])

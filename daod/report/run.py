@@ -47,15 +47,8 @@ class Run:
         """Steps that a resumed run made twice count once."""
         path, series = self.folder / "metrics.json", defaultdict[str, Series](dict)
         for line in read_text(path, _MAX_METRICS_BYTES).splitlines() if path.exists() else ():
-            with (
-                contextlib.suppress(json.JSONDecodeError),
-                expecting("metrics", path),
-            ):  # a kill may cut a line
-                values = (
-                    json.loads(line)
-                    if line.endswith("}") and line.count('"iteration"') == 1
-                    else {"iteration": 0}
-                )
+            with expecting("metrics", path), contextlib.suppress(json.JSONDecodeError):  # a kill cuts lines
+                values = json.loads(line)
                 steps = values.pop("iteration") + 1
                 for name, value in values.items():
                     series[name][steps] = value
