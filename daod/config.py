@@ -70,7 +70,7 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEACHER.SCORE_IMAGES = 200
     # If the last score is below the best by more than this share, the best teacher is delivered instead.
     # 1 always delivers the last.
-    cfg.TEACHER.SCORE_TOLERANCE = 1.0
+    cfg.TEACHER.SCORE_TOLERANCE = 0.1
 
     # Which networks are scored on DATASETS.TEST.
     cfg.TEST.MODELS = ("teacher", "student")
