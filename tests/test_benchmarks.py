@@ -158,6 +158,10 @@ SMALL = {
     "INPUT.MAX_SIZE_TEST": 96,
     "DATALOADER.NUM_WORKERS": 0,
     "SOLVER.IMS_PER_BATCH": 1,
+    "SOLVER.ACCUMULATION_STEPS": 1,
+    "ALDI.BURN_IN_IMS_PER_BATCH": 0,
+    "TEACHER.SCORE_IMAGES": 0,
+    "TEST.REPORT": False,
 }
 CONFIGS = sorted(ROOT.glob("configs/*_to_*/*.yaml")) + sorted(ROOT.glob("configs/ablations/*/*.yaml"))
 
@@ -176,5 +180,5 @@ def test_every_config_trains_and_evaluates(root, tmp_path, path):
     assert (
         len(score.classes) == classes
         and fact in score.table()
-        and "test size: short side 800" in score.table()
+        and f"short side {1024 if path.stem == 'aldi' else 800}" in score.table()
     )
