@@ -17,7 +17,11 @@ def arguments(overrides, config="demo.yaml"):
     return ["--config-file", str(ROOT / "configs" / config), *map(str, as_list(overrides))]
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").rglob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(ROOT.glob("configs/**/*.yaml")) - set(ROOT.glob("configs/parts/*"))),
+    ids=lambda path: path.stem,
+)
 def test_shipped_configs_are_valid(path):
     cfg = load_config(path)
     validate(cfg)
