@@ -67,11 +67,12 @@ def test_only_finding_the_objects_scores_well(tmp_path, find, low, high):
     assert low <= agreement(tiny_config(), predictor(find), dataset, [dataset]) <= high
 
 
-@pytest.mark.parametrize(("scores", "delivered"), [((10, 50, 40, 20), 1), ((10, 50, 40, 48), 3)])
-def test_an_earlier_teacher_is_delivered_only_after_a_collapse(
-    run_config, monkeypatch, caplog, scores, delivered
+@pytest.mark.parametrize(("last", "least_images", "delivered"), [(20, 2, 1), (48, 2, 3), (20, 3, 3)])
+def test_an_earlier_teacher_is_delivered_only_after_a_collapse_on_enough_images(
+    run_config, monkeypatch, caplog, last, least_images, delivered
 ):
-    remaining, teachers = iter(scores), []
+    monkeypatch.setattr("daod.engine.selection._LEAST_IMAGES", least_images)
+    remaining, teachers = iter((10, 50, 40, last)), []
     monkeypatch.setattr("daod.engine.selection.agreement", lambda *_: next(remaining))
     cfg = run_config(
         {"TEACHER.SCORE_IMAGES": 2, "SOLVER.CHECKPOINT_PERIOD": 1, "TEACHER.SCORE_TOLERANCE": 0.2}

@@ -14,6 +14,8 @@ from .hooks import is_due
 
 logger = logging.getLogger(__name__)
 
+_LEAST_IMAGES = 50  # on fewer, chance alone moves the score by more than the tolerance
+
 
 def has_collapsed(last: float, best: float, tolerance: float) -> bool:
     return last < (1 - tolerance) * best
@@ -52,7 +54,8 @@ class TeacherSelection(HookBase):
 
     def after_train(self) -> None:
         state = self.state
-        if state and has_collapsed(state["last"], state["best"], self.tolerance):
+        fell = state and has_collapsed(state["last"], state["best"], self.tolerance)
+        if fell and sum(map(len, self._samples)) >= _LEAST_IMAGES:
             logger.warning(
                 "The agreement fell from %.1f to %.1f, so self-training may have collapsed. "
                 "Delivering the teacher after %d steps; the last one is in the last checkpoint",
