@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..errors import DaodError
 from ..files import replacing
 from ..layers.boxes import pairwise_iou
+from ..structures import round_up
 from .predictor import Predictor, checked_threshold
 
 _OPSET = 18
@@ -111,9 +112,7 @@ def _roi_align(
 def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
     """With three more outputs for the check: the detections before the threshold."""
     cfg, multiple = predictor.cfg, int(predictor.detector.size_divisibility)  # type: ignore[arg-type]
-    example = torch.zeros(
-        1, 3, -(-300 // multiple) * multiple, -(-500 // multiple) * multiple, dtype=torch.uint8
-    )
+    example = torch.zeros(1, 3, round_up(300, multiple), round_up(500, multiple), dtype=torch.uint8)
     sides = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
     names = ["pixels", "sizes", "original"]
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):

@@ -1,6 +1,7 @@
 """Reading and writing videos frame by frame."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,17 @@ VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpe
 _TICK = Fraction(1, 90_000)
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    # Given a name, FFmpeg would take "a:b.mp4" for a protocol.
+    with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as video:
+        yield video
+
+
 def read_frames(path: Path) -> Iterator[tuple[np.ndarray, float]]:
     """Each frame in RGB, turned as a player shows it, with its time in seconds."""
     try:
-        # Given a name, FFmpeg would take "a:b.mp4" for a protocol.
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as video:
+        with _opened(path) as video:
             if not video.streams.video:
                 raise DaodError(f"{path}: the file has no video track")
             stream = video.streams.video[0]
@@ -32,7 +39,7 @@ def read_frames(path: Path) -> Iterator[tuple[np.ndarray, float]]:
 def count_frames(path: Path) -> int:
     """By the header, which may be wrong or say nothing."""
     try:
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as video:
+        with _opened(path) as video:
             stream = video.streams.video[0]
             return stream.frames or round((video.duration or 0) / av.time_base * (stream.guessed_rate or 0))
     except (av.FFmpegError, OSError, IndexError):

@@ -12,13 +12,12 @@ import torch
 from detectron2.engine import HookBase
 from detectron2.structures import ImageList
 from detectron2.utils import comm
-from PIL import Image
 
 from ..data import Dataset, build_test_loader
 from ..evaluation import Score, save_picture, score_detections
 from ..evaluation.agreement import spread_sample
 from ..evaluation.coco import detect
-from ..evaluation.pictures import annotate
+from ..evaluation.pictures import scaled_with_boxes
 from ..modeling import BatchPredictor
 from ..report.page import write_report
 from ..report.run import EVIDENCE
@@ -116,9 +115,8 @@ class Evidence(HookBase):
         found, classes = detect(self.trainer.cfg, predictor, sample), self.trainer.domains.classes
         found = found[found[:, 2] >= predictor.usual_threshold]
         for image in range(len(sample) if comm.is_main_process() else 0):
-            picture, own = Image.fromarray(sample.pixels(image)), found[found[:, 0] == image]
-            scale, kinds = _PICTURE_SIDE / max(picture.size), own[:, 1].astype(int).tolist()
-            picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
-            annotate(picture, own[:, 3:] * scale, kinds, [classes[kind] for kind in kinds])
+            own = found[found[:, 0] == image]
+            kinds = own[:, 1].astype(int).tolist()
+            picture = scaled_with_boxes(sample.pixels(image), own[:, 3:], kinds, classes, _PICTURE_SIDE)
             save_picture(picture, self.folder / f"{moment}_{image}.jpg")
         return [Path(file).name for file in sample.files]

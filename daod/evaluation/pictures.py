@@ -22,9 +22,18 @@ def annotate(picture: Image.Image, boxes: np.ndarray, classes: Sequence[int], te
     for (x0, y0, x1, y1), kind, text in [*zip(boxes.tolist(), classes, texts, strict=True)][::-1]:
         colour, corner = _COLOURS[kind % len(_COLOURS)], (x0 + 1, max(y0 - size - 1, 0))
         draw.rectangle((x0, y0, x1, y1), outline=colour, width=size // 5)
-        if text:
-            draw.rectangle(draw.textbbox(corner, text, _font(size)), fill=colour)
-            draw.text(corner, text, "white", _font(size))
+        draw.rectangle(draw.textbbox(corner, text, _font(size)), fill=colour)
+        draw.text(corner, text, "white", _font(size))
+
+
+def scaled_with_boxes(
+    image: np.ndarray, boxes: np.ndarray, classes: Sequence[int], names: Sequence[str], side: int
+) -> Image.Image:
+    """An RGB image [H, W, 3] with its longer side scaled to `side`, and its boxes [n, 4]."""
+    scale = side / max(image.shape[:2])
+    scaled = Image.fromarray(image).resize([round(length * scale) or 1 for length in image.shape[1::-1]])
+    annotate(scaled, boxes * scale, classes, [names[kind] for kind in classes])
+    return scaled
 
 
 def draw_boxes(
@@ -36,9 +45,7 @@ def draw_boxes(
     width: int = 640,
 ) -> Image.Image:
     """An RGB image [H, W, 3] scaled to fit `width`, with its boxes [n, 4] and a title above."""
-    scale, header = width / max(image.shape[:2]), 16
-    scaled = Image.fromarray(image).resize([round(side * scale) or 1 for side in image.shape[1::-1]])
-    annotate(scaled, boxes * scale, classes, [names[kind] for kind in classes])
+    scaled, header = scaled_with_boxes(image, boxes, classes, names, width), 16
     picture = Image.new("RGB", (width, scaled.height + header), "white")
     picture.paste(scaled, (0, header))
     ImageDraw.Draw(picture).text((2, 1), title, "black", _font(11))

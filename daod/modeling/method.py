@@ -1,6 +1,6 @@
 """What the trainer asks of a meta-architecture."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,11 @@ def as_examples(batch: Batch, input_format: str) -> list[dict[str, Any]]:
         instances.gt_classes = batch.labels.classes[row, valid]
         examples.append({"image": images[row, :, :height, :width], "instances": instances})
     return examples
+
+
+def weights_by_loss(weights: Mapping[str, float], losses: Mapping[str, list[str]]) -> dict[str, float]:
+    """Each loss's weight, from a config's weights and the losses that each of its keys scales."""
+    return {name: weights[key] for key, names in losses.items() for name in names}
 
 
 def weighted_losses(losses: dict[str, Tensor], weights: dict[str, float]) -> dict[str, Tensor]:

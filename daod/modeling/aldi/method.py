@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...structures import Batch, Labels
 from ..masking import Masking
-from ..method import Stage, StepInputs, weighted_losses
+from ..method import Stage, StepInputs, weighted_losses, weights_by_loss
 from ..rcnn import PaddedRCNN
 from .distillation import anchor_distillation, roi_distillation
 from .erasing import Erasure, erased
@@ -71,7 +71,7 @@ class ALDI(PaddedRCNN):
             "masking": Masking("single", aldi.MASK.PATCH_SIZES, aldi.MASK.RATIO),
             "pseudo_threshold": aldi.PSEUDO_THRESHOLD,
             "burn_in_batch": aldi.BURN_IN_IMS_PER_BATCH or cfg.SOLVER.IMS_PER_BATCH,
-            "loss_weights": {name: aldi.LOSS_WEIGHTS[key] for key in _LOSSES for name in _LOSSES[key]},
+            "loss_weights": weights_by_loss(aldi.LOSS_WEIGHTS, _LOSSES),
         }
 
     def plan(self, steps: int, burn_in: int) -> list[Stage]:

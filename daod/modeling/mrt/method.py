@@ -13,7 +13,7 @@ from ...errors import DaodError
 from ...structures import Batch, Labels
 from ..detr import DeformableDETR
 from ..detr.pyramid import Pyramid
-from ..method import Stage, StepInputs, weighted_losses
+from ..method import Stage, StepInputs, weighted_losses, weights_by_loss
 from .autoencoder import MaskedAutoencoder
 from .discriminators import Discriminators, domain_loss
 from .hooks import SelectiveRetraining, StageChanges, ThresholdUpdate
@@ -77,7 +77,7 @@ class MRT(DeformableDETR):
             if retrain.PERIOD
             else None,
             "pseudo_nms_iou": mrt.PSEUDO_NMS_IOU,
-            "loss_weights": {name: mrt.LOSS_WEIGHTS[key] for key in _LOSSES for name in _LOSSES[key]},
+            "loss_weights": weights_by_loss(mrt.LOSS_WEIGHTS, _LOSSES),
         }
 
     def plan(self, steps: int, burn_in: int) -> list[Stage]:

@@ -13,7 +13,7 @@ from ...errors import DaodError
 from ...layers import fold_in
 from ...structures import Batch, Labels
 from ..masking import Masking
-from ..method import Stage, StepInputs, in_format, weighted_losses
+from ..method import Stage, StepInputs, in_format, weighted_losses, weights_by_loss
 from ..rcnn import PaddedRCNN
 from ..rcnn.rpn import Proposals
 from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
@@ -81,7 +81,7 @@ class SOCCER(PaddedRCNN):
             **detector,
             "alignment": alignment,
             "masking": Masking(soccer.MASK.MODE, soccer.MASK.PATCH_SIZES, soccer.MASK.RATIO),
-            "loss_weights": {name: soccer.LOSS_WEIGHTS[key] for key in _LOSSES for name in _LOSSES[key]},
+            "loss_weights": weights_by_loss(soccer.LOSS_WEIGHTS, _LOSSES),
             "pseudo_threshold": soccer.PSEUDO_THRESHOLD,
             "inter_iou": soccer.INTER_IOU,
             "inter_detections": soccer.INTER_DETECTIONS,
