@@ -48,9 +48,11 @@ def blur(images: Tensor, valid: Tensor, sigmas: Tensor, radius: int) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, device=images.device)
     kernels = (-0.5 * (offsets / sigmas[:, None]).square()).softmax(1).repeat_interleave(4, 0)
     planes = torch.cat([images * valid, valid.float()], 1).flatten(0, 1)[None]
+    if planes.is_cpu:  # where it makes these convolutions ten times faster
+        planes = planes.contiguous(memory_format=torch.channels_last)
     planes = F.conv2d(planes, kernels[:, None, None, :], padding=(0, radius), groups=len(kernels))
     planes = F.conv2d(planes, kernels[:, None, :, None], padding=(radius, 0), groups=len(kernels))
-    colours, coverage = planes[0].unflatten(0, (-1, 4)).split([3, 1], dim=1)
+    colours, coverage = planes[0].contiguous().unflatten(0, (-1, 4)).split([3, 1], dim=1)
     return colours / coverage.clamp(min=1e-6)
 
 

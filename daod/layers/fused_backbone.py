@@ -24,6 +24,8 @@ class _ScaledKernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
         ctx.scale = scale
+        if weight.is_cpu:  # whose rounding loop would not be vectorised
+            return (weight * scale).to(dtype)
         return torch.mul(weight, scale, out=torch.empty_like(weight, dtype=dtype))
 
     @staticmethod
