@@ -1,9 +1,11 @@
 """The `daod` command. It is outside the package, whose import takes seconds, to keep --help instant."""
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 _COMMANDS = {
     "adapt": "train a detector for a new domain, with no config",
@@ -17,6 +19,18 @@ _COMMANDS = {
 }
 
 
+def _import_quickly(name: str) -> ModuleType:
+    """Collecting garbage among PyTorch's new objects, now and at exit, would take a second."""
+    if "torch" in sys.modules:
+        return importlib.import_module(name)
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     parser = argparse.ArgumentParser(prog="daod", description="Domain-adaptive object detection.")
@@ -26,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command = parser.parse_args(arguments[:1]).command
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        module = importlib.import_module(f"daod.cli.{command.replace('-', '_')}")
+        module = _import_quickly(f"daod.cli.{command.replace('-', '_')}")
     except ModuleNotFoundError as error:
         sys.exit(f"daod: error: {error.name} is not installed; see the README")
     except KeyboardInterrupt:

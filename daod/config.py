@@ -14,6 +14,8 @@ from detectron2.config import CfgNode, get_cfg
 
 from .errors import DaodError
 
+SHIPPED_CONFIGS = Path(__file__).parent / "configs"
+
 
 def add_daod_config(cfg: CfgNode) -> None:
     _add_trainer_config(cfg)

@@ -29,7 +29,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     except (OSError, RuntimeError) as error:
         with contextlib.suppress(OSError):
             partial.unlink()
-        cause = (
-            error.__context__ if isinstance(error, RuntimeError) and error.__context__ else error
-        )  # PyTorch hides it
+        # PyTorch hides a full disk behind an error of its own.
+        cause = error.__context__ if isinstance(error, RuntimeError) and error.__context__ else error
         raise DaodError(f"cannot write {path}: {cause}") from error

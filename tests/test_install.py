@@ -15,52 +15,38 @@ def output_of(*command, **options):
     return result.stdout
 
 
-def test_the_wheel_adapts_and_predicts_outside_the_checkout(datasets, tmp_path):
-    shutil.copytree(
-        ROOT,
-        tmp_path / "source",
-        symlinks=True,
-        ignore=shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "datasets", "output"),
-    )
+def test_the_wheel_adapts_trains_and_predicts_outside_the_checkout(datasets, tmp_path):
+    unwanted = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "datasets", "output")
+    shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=unwanted)
     output_of(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, tmp_path / "source")
     shutil.rmtree(tmp_path / "source")
-    output_of(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        tmp_path / "site",
-        *tmp_path.glob("*.whl"),
-    )
-    where = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
-    (source,), (target,), daod = (
-        datasets["DATASETS.TRAIN"],
-        datasets["DATASETS.TARGET"],
-        tmp_path / "site/bin/daod",
-    )
-    info = output_of(daod, "info", **where)
-    assert " kernel" in info and "grid_sample" not in info and str(tmp_path / "site") in info
-    assert list((tmp_path / "site/daod").glob("_cpu_kernels*"))
-    output_of(
-        daod,
-        "adapt",
-        "--source",
-        source,
-        "--target",
-        target,
-        "--output",
-        "run",
-        "--method",
-        "mrt",
-        *OFFLINE,
-        **where,
-    )
-    assert "in 6 images" in output_of(
-        daod, "predict", "run/model_final.pth", target, "--output", "found", **where
-    )
+    site, (wheel,) = tmp_path / "site", tmp_path.glob("*.whl")
+    output_of(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, wheel)
+
+    def daod(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        return output_of(site / "bin/daod", *arguments, cwd=tmp_path, env=environment)
+
+    info = daod("info")
+    assert " kernel" in info and "grid_sample" not in info and str(site) in info
+    assert list((site / "daod").glob("_cpu_kernels*"))
+    (source,), (target,) = datasets["DATASETS.TRAIN"], datasets["DATASETS.TARGET"]
+    daod("adapt", "--source", source, "--target", target, "--output", "run", "--method", "mrt", *OFFLINE)
     assert (tmp_path / "run/report.html").exists()
+    daod(
+        "train",
+        "--config-file",
+        "configs/quick/soccer.yaml",
+        "DATASETS.TRAIN",
+        source,
+        "DATASETS.TARGET",
+        target,
+        "OUTPUT_DIR",
+        "trained",
+        *OFFLINE,
+    )
+    for run in ("run", "trained"):
+        assert "in 6 images" in daod("predict", f"{run}/model_final.pth", target, "--output", f"{run}/found")
 
 
 def test_help_loads_no_pytorch():

@@ -9,7 +9,7 @@ from helpers import assert_identical, finished, snapshot, tiny_config, write_coc
 from scipy import ndimage
 
 from daod.data import open_dataset
-from daod.data.checks import with_image_sizes
+from daod.data.checks import spread_sample, with_image_sizes
 from daod.evaluation.agreement import agreement
 
 
@@ -87,3 +87,9 @@ def test_scoring_leaves_the_training_alone(run_config):
     runs = [finished(run_config({"TEACHER.SCORE_IMAGES": n, "SOLVER.CHECKPOINT_PERIOD": 1})) for n in (0, 3)]
     assert_identical(*(run.student.state_dict() for run in runs))
     assert len(runs[1].storage.history("agreement").values()) == 4
+
+
+@pytest.mark.parametrize(("wanted", "positions"), [(2, [0, 3]), (5, [0, 1, 2, 3, 4]), (9, range(6))])
+def test_a_sample_has_as_many_images_as_were_asked_for(datasets, wanted, positions):
+    dataset = open_dataset(*datasets["DATASETS.TARGET"], labels=False)
+    assert spread_sample(dataset, wanted).files == [dataset.files[n] for n in positions]

@@ -16,8 +16,7 @@ from PIL import Image
 from tabulate import tabulate
 
 from daod.data import open_dataset
-from daod.data.checks import with_image_sizes
-from daod.evaluation.dataset_report import fully_checked
+from daod.data.checks import fully_checked, with_image_sizes
 
 BOXES = [(10 + 50 * n, 20.5 + n, 50.25 + 50 * n, 90 + n) for n in range(10)]  # in each 640×360 image
 

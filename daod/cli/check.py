@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data import open_dataset
+from ..data.checks import fully_checked
 from ..errors import DaodError
 from ..evaluation import save_picture
-from ..evaluation.dataset_report import contact_sheet, describe, fully_checked, summarise
+from ..evaluation.dataset_report import contact_sheet, describe, summarise
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,13 +4,12 @@ import argparse
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 
 import detectron2
 import torch
 from tabulate import tabulate
 
-from ..config import default_config
+from ..config import SHIPPED_CONFIGS, default_config
 from ..layers.deform_attn import implementation
 from ..layers.precision import autocast_dtype
 
@@ -20,7 +19,8 @@ def main(arguments: Sequence[str]) -> None:
     device = torch.device(default_config().MODEL.DEVICE)
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     facts = {
-        "daod": f"{version('daod')} in {Path(__file__).parents[1]}",
+        "daod": version("daod"),
+        "Configs": str(SHIPPED_CONFIGS),
         "Python": platform.python_version(),
         "PyTorch": torch.__version__,
         "Detectron2": detectron2.__version__,

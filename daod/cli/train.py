@@ -2,10 +2,11 @@
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from detectron2.engine import default_argument_parser
 
-from ..config import load_config
+from ..config import SHIPPED_CONFIGS, load_config
 from ..engine import evaluate_model, train
 from ..engine.launch import launch
 from ..engine.run import start_logging
@@ -23,6 +24,10 @@ def main(arguments: Sequence[str]) -> None:
     args = parser.parse_args(arguments)
     if not args.config_file:
         parser.error("--config-file is required")
+    given, shipped = Path(args.config_file), SHIPPED_CONFIGS.parent / args.config_file
+    if given.parts[:1] == ("configs",) and not given.exists() and shipped.is_file():
+        print(f"There is no {given} here: using the installed {shipped}")
+        args.config_file = str(shipped)
     launch(_run_rank, args, load_config(args.config_file, args.opts).MODEL.DEVICE)
 
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..errors import DaodError
 from .dataset import Dataset, Problem
-from .images import image_size
+from .images import image_size, read_image
 
 Measure = Callable[[str, tuple[int, int]], tuple[int, ...]]
 _IMAGES_PER_TASK = 256
@@ -38,6 +38,19 @@ def with_image_sizes(dataset: Dataset, measure: Measure = image_size) -> Dataset
         )
         problems = [problem for result in results for problem in result]
     return replace(dataset, sizes=sizes, problems=[*dict.fromkeys(dataset.problems + problems)]).clipped()
+
+
+def fully_checked(dataset: Dataset) -> Dataset:
+    """Decodes every image; training reads only their headers beforehand."""
+    return with_image_sizes(dataset, lambda file, size: read_image(file, size).shape[:2])
+
+
+def spread_sample(dataset: Dataset, images: int) -> Dataset:
+    """Evenly spaced images, without those that cannot be decoded: training skips them too."""
+    count = min(images, len(dataset))
+    sample = dataset.select_images({dataset.files[n * len(dataset) // count] for n in range(count)})
+    broken = {problem.file for problem in fully_checked(sample).problems if problem.fatal}
+    return sample.select_images(set(sample.files) - broken)
 
 
 def shared_images(first: Sequence[str], second: Sequence[str]) -> list[str]:

@@ -170,10 +170,8 @@ class TestView:
         resize = self.resize.get_transform(image)
         if isinstance(resize, T.ResizeTransform):  # a sliver of an image must keep a pixel
             resize.new_h, resize.new_w = max(resize.new_h, 1), max(resize.new_w, 1)
-        pixels = torch.from_numpy(resize.apply_image(image)[..., :: self.channel_step].copy()).permute(
-            2, 0, 1
-        )
-        return {"image": pixels, "height": image.shape[0], "width": image.shape[1]}
+        pixels = torch.from_numpy(resize.apply_image(image)[..., :: self.channel_step].copy())
+        return {"image": pixels.permute(2, 0, 1), "height": image.shape[0], "width": image.shape[1]}
 
 
 class _TestBatches(Prefetched):

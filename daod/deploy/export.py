@@ -148,11 +148,8 @@ def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
 
 def _agreement(model: onnx.ModelProto, predictor: Predictor) -> float:
     """The share of PyTorch's detections, whatever their score, that ONNX Runtime repeats."""
-    session, rng, repeated = (
-        onnxruntime.InferenceSession(model.SerializeToString()),
-        np.random.default_rng(0),
-        [],
-    )
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    rng, repeated = np.random.default_rng(0), []
     for height, width in _PATTERN_SIZES:
         image = np.array(
             Image.fromarray(rng.integers(256, size=(18, 24, 3), dtype=np.uint8)).resize((width, height))

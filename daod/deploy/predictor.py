@@ -1,5 +1,6 @@
 """A saved model, ready to run on images."""
 
+import contextlib
 import itertools
 import os
 from collections import deque
@@ -22,7 +23,7 @@ from ..engine.validation import validate
 from ..engine.weight_files import own_weights, read_file
 from ..engine.weights import load_weights
 from ..errors import DaodError
-from ..modeling import BatchPredictor, build_method, build_teacher
+from ..modeling import BatchPredictor, build_detector
 
 Picture = str | Path | np.ndarray | Image.Image
 Item = TypeVar("Item")
@@ -67,15 +68,13 @@ def _saved_config(text: str) -> CfgNode:
     return cfg
 
 
-def _build_detector(cfg: CfgNode) -> nn.Module:
+def _fastest_detector(cfg: CfgNode) -> nn.Module:
     if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
         padded = cfg.clone()
         padded.MODEL.META_ARCHITECTURE = "PaddedRCNN"
-        try:
-            return build_method(padded).eval().requires_grad_(False)
-        except DaodError:  # it has parts that only Detectron2's own class takes
-            pass
-    return build_teacher(cfg, build_method(cfg))
+        with contextlib.suppress(DaodError):  # it may have parts that only Detectron2's own class takes
+            return build_detector(padded)
+    return build_detector(cfg)
 
 
 class Predictor:
@@ -94,7 +93,7 @@ class Predictor:
             head.SCORE_THRESH_TEST = checked_threshold(threshold, 0.5)
         apply_overrides(cfg, overrides)
         validate(cfg)
-        self.detector = _build_detector(cfg)
+        self.detector = _fastest_detector(cfg)
         load_weights(self.detector, own_weights(str(model), content), self.classes, whole=True)
         self._view, self._batches = TestView(cfg), BatchPredictor(cfg, self.detector)
         self.usual_threshold = self._batches.usual_threshold

@@ -14,8 +14,8 @@ from detectron2.structures import ImageList
 from detectron2.utils import comm
 
 from ..data import Dataset, build_test_loader
+from ..data.checks import spread_sample
 from ..evaluation import Score, save_picture, score_detections
-from ..evaluation.agreement import spread_sample
 from ..evaluation.coco import detect
 from ..evaluation.pictures import scaled_with_boxes
 from ..modeling import BatchPredictor

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 
+from ..config import SHIPPED_CONFIGS
 from ..data import Dataset, Domains
-
-CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ _SMALL_OBJECT = 16  # the side, in pixels, that three objects in four should rea
 
 
 def starting_config(method: str, device: str) -> Path:
-    return CONFIGS / _budget(device).configs / f"{method}.yaml"
+    return SHIPPED_CONFIGS / _budget(device).configs / f"{method}.yaml"
 
 
 def _budget(device: str) -> _Budget:

@@ -14,7 +14,7 @@ from detectron2.utils.logger import setup_logger
 from ..data import Domains, load_domains, load_test_sets
 from ..errors import DaodError
 from ..evaluation import Score
-from ..modeling import build_method, build_teacher
+from ..modeling import build_detector
 from .checkpoint import FINAL_MODEL, checkpoints, read_last_checkpoint, require_same_run, save_atomically
 from .testing import score_detectors
 from .trainer import Trainer
@@ -95,7 +95,7 @@ def evaluate_model(cfg: CfgNode, resume: bool = False) -> dict[str, dict[str, Sc
         raise DaodError(f"{weights.origin} names no classes: give a trained model, or its DATASETS.TRAIN")
     classes = weights.classes or load_domains(cfg).classes
     cfg = configure(cfg, classes, replace(weights, settings=weights.settings | weights.geometry))
-    detector = build_teacher(cfg, build_method(cfg))
+    detector = build_detector(cfg)
     load_weights(detector, weights, classes, whole=True)
     test_sets = load_test_sets(cfg, classes)
     return score_detectors(cfg, {weights.role: detector}, test_sets, f"from {weights.origin}", "evaluation")

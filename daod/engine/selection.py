@@ -8,7 +8,8 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 
 from ..data import Dataset
-from ..evaluation.agreement import agreement, spread_sample
+from ..data.checks import spread_sample
+from ..evaluation.agreement import agreement
 from ..modeling import BatchPredictor
 from .hooks import is_due
 

@@ -9,20 +9,11 @@ from detectron2.config import CfgNode
 from torchvision.transforms.v2 import functional as transforms
 
 from ..data import Dataset
-from ..data.checks import with_image_sizes
 from ..data.dataset import boxes_per_image
-from ..data.images import read_image
 from .coco import detect, score_detections
 
 _SCALE = 0.8
 _SHARE_OF_SOURCE_BOXES = 0.5
-
-
-def spread_sample(dataset: Dataset, images: int) -> Dataset:
-    """Evenly spaced images, without those that cannot be decoded: training skips them too."""
-    sample = dataset.select_images(set(dataset.files[:: -(-len(dataset) // images)]))
-    problems = with_image_sizes(sample, lambda file, size: read_image(file, size).shape[:2]).problems
-    return sample.select_images(set(sample.files) - {problem.file for problem in problems if problem.fatal})
 
 
 def agreement(

@@ -8,21 +8,10 @@ from PIL import Image
 from tabulate import tabulate
 
 from ..data import Dataset
-from ..data.checks import with_image_sizes
-from ..data.images import read_image
 from ..errors import DaodError, some_of
 from .pictures import draw_boxes, tile
 
 _SHEET_IMAGES, _SHEET_COLUMNS = 16, 4
-
-
-def _decoded_size(file: str, labelled_size: tuple[int, int]) -> tuple[int, ...]:
-    return read_image(file, labelled_size).shape[:2]
-
-
-def fully_checked(dataset: Dataset) -> Dataset:
-    """Decodes every image; training reads only their headers beforehand."""
-    return with_image_sizes(dataset, _decoded_size)
 
 
 def summarise(dataset: Dataset) -> dict[str, Any]:

@@ -72,10 +72,8 @@ def _sizes(value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor)
     if value.dim() == 4 and weights.dim() == 5 and min(shapes, default=0) > 0:
         (batch, _, heads, channels), (_, queries, _, _, points) = value.shape, weights.shape
         cells, levels = sum(h * w for h, w in zip(shapes[::2], shapes[1::2], strict=True)), len(shapes) // 2
-        samples, exact = (
-            (batch, queries, heads, levels, points),
-            torch.promote_types(value.dtype, torch.float32),
-        )
+        samples = batch, queries, heads, levels, points
+        exact = torch.promote_types(value.dtype, torch.float32)
         if (
             (value.shape[1], weights.shape, locations.shape) == (cells, samples, (*samples, 2))
             and value.device == locations.device == weights.device

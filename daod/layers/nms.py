@@ -44,6 +44,5 @@ def _in_one_image(
         kept = nms((boxes + spacing * groups[:, None])[candidates], scores[candidates], threshold)
     else:
         kept = batched_nms(boxes[candidates], scores[candidates], groups[candidates], threshold)
-    return torch.cat([candidates[kept], groups.new_full((width,), -1)])[
-        torch.arange(width, device=boxes.device)
-    ]
+    padded = torch.cat([candidates[kept], groups.new_full((width,), -1)])
+    return padded[torch.arange(width, device=boxes.device)]

@@ -1,7 +1,7 @@
 """Detectors and adaptation methods. Importing this package registers them with Detectron2."""
 
 from .aldi import ALDI
-from .build import build_method, build_teacher
+from .build import build_detector, build_method, build_teacher
 from .detr import DeformableDETR
 from .method import Method, Stage, StepInputs
 from .mrt import MRT
@@ -19,6 +19,7 @@ __all__ = [
     "PaddedRCNN",
     "Stage",
     "StepInputs",
+    "build_detector",
     "build_method",
     "build_teacher",
 ]

@@ -25,6 +25,17 @@ def detector_config(cfg: CfgNode, method: Method) -> CfgNode:
     return plain
 
 
+def _frozen(method: Method) -> nn.Module:
+    return method.network.eval().requires_grad_(False)
+
+
 def build_teacher(cfg: CfgNode, method: Method) -> nn.Module:
     """A frozen detector in eval mode. It is no part of the student, whose `train()` can't reach it."""
-    return build_method(detector_config(cfg, method)).network.eval().requires_grad_(False)
+    return _frozen(build_method(detector_config(cfg, method)))
+
+
+def build_detector(cfg: CfgNode) -> nn.Module:
+    """The same, from the config of a method or of a plain detector."""
+    method = build_method(cfg)
+    is_plain = method.detector_architecture == cfg.MODEL.META_ARCHITECTURE
+    return _frozen(method) if is_plain else build_teacher(cfg, method)

@@ -46,13 +46,9 @@ def _benchmarks() -> Iterator[Benchmark]:
             yield Benchmark(f"daod_{name}_{split}", partial(layouts.cityscapes, split, fog), classes, images)
         for time in ("daytime", "night"):
             for name, release in (("bdd100k", None), ("bdd100k_2020", "2020")):
-                read, known = (
-                    partial(layouts.bdd100k, split, time, release),
-                    time == "daytime" and not release,
-                )
-                yield Benchmark(
-                    f"daod_{name}_{time}_{split}", read, SEVEN_CLASSES, daytime if known else None
-                )
+                read = partial(layouts.bdd100k, split, time, release)
+                count = daytime if time == "daytime" and not release else None
+                yield Benchmark(f"daod_{name}_{time}_{split}", read, SEVEN_CLASSES, count)
     yield Benchmark("daod_sim10k", layouts.sim10k, ["car"], 10_000)
 
 

@@ -38,12 +38,9 @@ def to_records(dataset: Dataset) -> list[dict[str, Any]]:
             dataset.files, dataset.image_ids, dataset.sizes.tolist(), strict=True
         )
     ]
-    columns, mode = (
-        (dataset.box_images, dataset.box_classes, dataset.boxes, dataset.crowd.astype(int)),
-        BoxMode.XYXY_ABS,
-    )
+    columns = dataset.box_images, dataset.box_classes, dataset.boxes, dataset.crowd.astype(int)
     for image, kind, box, crowd in zip(*(column.tolist() for column in columns), strict=True):
         records[image]["annotations"].append(
-            {"bbox": box, "bbox_mode": mode, "category_id": kind, "iscrowd": crowd}
+            {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": kind, "iscrowd": crowd}
         )
     return records

@@ -30,9 +30,8 @@ def _names_in(file: Path) -> tuple[dict[int, str], bool]:
         numbered = names if isinstance(names, dict) else dict(enumerate(names))
         if isinstance(names, str) or not all(isinstance(name, str) for name in numbered.values()):
             raise ValueError("'names' must be a list of names, or map numbers to names")
-        return {int(number): name for number, name in numbered.items()}, bool(
-            names
-        ) and "kpt_shape" in content
+        has_keypoints = bool(names) and "kpt_shape" in content
+        return {int(number): name for number, name in numbered.items()}, has_keypoints
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise DaodError(f"{file}: not a valid YOLO data file: {' '.join(str(error).split())}") from error
 

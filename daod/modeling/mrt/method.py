@@ -102,9 +102,8 @@ class MRT(DeformableDETR):
 
         losses, mae_weight = {}, self.schedule.mae_weight(inputs.step)
         if mae_weight:  # the masked images join the encoder's one pass
-            rows = {"source": slice(sources), "target": slice(sources, None), "both": slice(None)}[
-                self.mae_data
-            ]
+            domains = {"source": slice(sources), "target": slice(sources, None), "both": slice(None)}
+            rows = domains[self.mae_data]
             masked = self.mae.mask(pyramid[rows], torch.cat([batch.keys for batch in batches])[rows])
             memory = self.encoder(pyramid[:count].followed_by(masked))
             losses["loss_mae"] = self.mae(memory[count:], last_map[rows]).mean()
