@@ -33,19 +33,22 @@ DATALOADER:
 SOLVER:
   IMS_PER_BATCH: 1
   ACCUMULATION_STEPS: 1
-  BASE_LR: 0.005
-  BIAS_LR_FACTOR: 2.0
+  OPTIMIZER: AdamW  # the new layers learn several times sooner than under SGD
+  BASE_LR: 0.0005
+  LR_FACTORS: [[bottom_up, 0.1]]
+  BIAS_LR_FACTOR: 1.0
+  WEIGHT_DECAY: 0.05
   WEIGHT_DECAY_BIAS: 0.0
   STEPS: ()  # at this length, a constant rate under the average beats a falling one
   WARMUP_FACTOR: 0.01
   WARMUP_ITERS: 100
-  MAX_ITER: 4000
-  CHECKPOINT_PERIOD: 400
+  MAX_ITER: 3000
+  CHECKPOINT_PERIOD: 300
   CLIP_GRADIENTS:
     ENABLED: true
     CLIP_VALUE: 5.0
 TEACHER:
-  EMA: 0.997
+  EMA: 0.996
   BURN_IN: 0.7
   SCORE_IMAGES: 100
 ALDI:

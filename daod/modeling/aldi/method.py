@@ -77,7 +77,7 @@ class ALDI(PaddedRCNN):
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         return [
             Stage("averaged burn-in", 0, input_overrides=(("SOLVER.IMS_PER_BATCH", self.burn_in_batch),)),
-            Stage("distillation", burn_in, loads_target=True, pseudo_labels=True, resets_optimizer=True),
+            Stage("distillation", burn_in, loads_target=True, pseudo_labels=True),
         ]
 
     def hooks(self) -> list[HookBase]:
