@@ -16,9 +16,12 @@ DATALOADER:
 SOLVER:
   IMS_PER_BATCH: 8
   ACCUMULATION_STEPS: 1
-  BASE_LR: 0.02
+  OPTIMIZER: AdamW  # the new layers learn several times sooner than under SGD
+  BASE_LR: 0.0003
+  LR_FACTORS: [[bottom_up, 0.2]]
   BIAS_LR_FACTOR: 1.0
-  WEIGHT_DECAY_BIAS: 0.0001
+  WEIGHT_DECAY: 0.05
+  WEIGHT_DECAY_BIAS: 0.0
   STEPS: ()  # at this length, a constant rate under the average beats a falling one
   WARMUP_FACTOR: 0.01
   WARMUP_ITERS: 100

@@ -8,6 +8,7 @@ INPUT:
     BLUR_PROB: 0.5
     BLUR_SIGMA: (0.15, 0.6)
 SOCCER:
+  PSEUDO_THRESHOLD: 0.5  # so young a teacher puts few cars and almost no people above 0.8
   INTER_DETECTIONS: 32
   MASK:
     PATCH_SIZES: (16,)
