@@ -4,7 +4,7 @@ import difflib
 import functools
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -245,14 +245,19 @@ def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode |
     """`base` or the defaults, then a YAML file with its _BASE_ files, then KEY VALUE pairs."""
     cfg = default_config() if base is None else base.clone()
     try:
-        from_file = list(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
+        from_file = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
     except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError) as error:
         raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
     except (TypeError, AttributeError) as error:
         raise DaodError(f"config {path}: expected a YAML mapping of config keys") from error
-    apply_overrides(cfg, [item for pair in from_file for item in pair])
+    apply_overrides(cfg, as_overrides(from_file))
     apply_overrides(cfg, overrides)
     return cfg
+
+
+def as_overrides(settings: Mapping[str, Any]) -> list[Any]:
+    """KEY VALUE pairs in one list, as on a command line."""
+    return [item for pair in settings.items() for item in pair]
 
 
 def apply_overrides(cfg: CfgNode, overrides: Sequence[Any]) -> None:

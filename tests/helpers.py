@@ -11,6 +11,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, build_resnet_backbone
 from PIL import Image, ImageDraw
 
 from daod import load_config
+from daod.config import as_overrides
 from daod.engine.run import build_trainer
 from daod.structures import Batch, Labels
 
@@ -66,12 +67,8 @@ def needs_shared(folder):
     return pytest.mark.skipif(not (SHARED / folder).exists(), reason=f"../shared/{folder} is absent")
 
 
-def as_list(overrides):
-    return [item for pair in overrides.items() for item in pair]
-
-
 def tiny_config(overrides=None):
-    return load_config(ROOT / "configs/demo.yaml", as_list(TINY | TWO_LEVELS | (overrides or {})))
+    return load_config(ROOT / "configs/demo.yaml", as_overrides(TINY | TWO_LEVELS | (overrides or {})))
 
 
 def tiny_aldi(overrides=None):
@@ -176,7 +173,7 @@ TINY_DETR = {
 
 
 def tiny_mrt(overrides=None):
-    return load_config(ROOT / "configs/quick/mrt.yaml", as_list(TINY | TINY_DETR | (overrides or {})))
+    return load_config(ROOT / "configs/quick/mrt.yaml", as_overrides(TINY | TINY_DETR | (overrides or {})))
 
 
 every_method = pytest.mark.parametrize(

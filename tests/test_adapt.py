@@ -11,6 +11,7 @@ from helpers import OFFLINE, ROOT, assert_identical, tiny_config, write_coco
 
 from daod import load_config
 from daod.cli import main
+from daod.config import as_overrides
 from daod.data import load_domains
 from daod.engine import train
 from daod.engine.planning import RECIPES, choices, starting_config
@@ -70,7 +71,7 @@ def plan(datasets, monkeypatch):
         source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes)
         cfg = load_config(starting_config(method, device), ["MODEL.DEVICE", device])
         chosen = choices(cfg, method, replace(domains, source=[source], target=[source]), given or {})
-        cfg.merge_from_list([item for pair in chosen.items() for item in pair])
+        cfg.merge_from_list(as_overrides(chosen))
         return cfg
 
     return make

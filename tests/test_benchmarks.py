@@ -5,11 +5,12 @@ import miniature
 import numpy as np
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from helpers import ROOT, SHARED, as_list, needs_shared
+from helpers import ROOT, SHARED, needs_shared
 from hypothesis import given
 from hypothesis import strategies as st
 
 from daod import DaodError, load_config
+from daod.config import as_overrides
 from daod.data import open_dataset
 from daod.data.benchmarks import BENCHMARKS
 from daod.data.readers.files import stream_json_list
@@ -168,7 +169,7 @@ CONFIGS = sorted(ROOT.glob("configs/*_to_*/*.yaml")) + sorted(ROOT.glob("configs
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_config_trains_and_evaluates(root, tmp_path, path):
-    cfg = load_config(path, as_list(SMALL | {"OUTPUT_DIR": str(tmp_path / "run")}))
+    cfg = load_config(path, as_overrides(SMALL | {"OUTPUT_DIR": str(tmp_path / "run")}))
     cfg.SOLVER.MAX_ITER = 8 if cfg.MODEL.META_ARCHITECTURE == "MRT" else 2  # enough for every stage
     scores = train(cfg)
     shutil.rmtree(tmp_path / "run")

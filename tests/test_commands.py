@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 from detectron2.config import get_cfg
-from helpers import ROOT, SHARED, TINY, as_list, needs_shared
+from helpers import ROOT, SHARED, TINY, needs_shared
 
 from daod import load_config
 from daod.cli import main
-from daod.config import default_config, flatten
+from daod.config import as_overrides, default_config, flatten
 from daod.engine.validation import validate
 
 
 def arguments(overrides, config="demo.yaml"):
-    return ["--config-file", str(ROOT / "configs" / config), *map(str, as_list(overrides))]
+    return ["--config-file", str(ROOT / "configs" / config), *map(str, as_overrides(overrides))]
 
 
 @pytest.mark.parametrize(

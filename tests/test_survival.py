@@ -15,7 +15,6 @@ import torch
 from helpers import (
     ROOT,
     TINY,
-    as_list,
     assert_identical,
     every_method,
     finished,
@@ -25,6 +24,7 @@ from helpers import (
 )
 
 from daod import DaodError
+from daod.config import as_overrides
 from daod.engine import train
 from daod.errors import reported
 
@@ -202,7 +202,7 @@ def test_the_stress_script(datasets):
     config = [
         "--config-file",
         ROOT / "configs/demo.yaml",
-        *map(str, as_list(TINY | datasets | {"SOLVER.MAX_ITER": 30})),
+        *map(str, as_overrides(TINY | datasets | {"SOLVER.MAX_ITER": 30})),
     ]
     printed = subprocess.check_output(
         [sys.executable, ROOT / "tools/stress.py", "--kills", "2", *config], text=True

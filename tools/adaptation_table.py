@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 from tabulate import tabulate
 
 from daod import load_config
-from daod.config import default_config
+from daod.config import as_overrides, default_config
 from daod.engine import train
 from daod.engine.selection import has_collapsed
 from daod.errors import reported
@@ -40,9 +40,7 @@ def trained(args: argparse.Namespace, run: str, seed: int, targets: list[str]) -
         "OUTPUT_DIR": str(folder),
         "SEED": seed,
     }
-    cfg = load_config(
-        args.configs / f"{run}.yaml", [*(item for pair in settings.items() for item in pair), *args.opts]
-    )
+    cfg = load_config(args.configs / f"{run}.yaml", as_overrides(settings) + args.opts)
     cfg.TEST.EVAL_PERIOD = 0 if "source_only" in run else cfg.SOLVER.CHECKPOINT_PERIOD
     if not (folder / "finished").exists():
         print(f"Training {folder}", flush=True)

@@ -11,6 +11,7 @@ from detectron2.engine import HookBase
 from tqdm import tqdm
 
 from daod import load_config
+from daod.config import as_overrides
 from daod.data import open_dataset
 from daod.data.images import read_image
 from daod.engine.run import build_trainer
@@ -65,11 +66,10 @@ def main() -> None:
     for run, architecture in RUNS.items():
         settings = {
             "MODEL.META_ARCHITECTURE": architecture,
-            "OUTPUT_DIR": args.output / run,
+            "OUTPUT_DIR": str(args.output / run),
             "SEED": args.seed,
         }
-        overrides = [str(item) for pair in (datasets | settings).items() for item in pair]
-        trainer = build_trainer(load_config(CONFIG, overrides + args.opts))
+        trainer = build_trainer(load_config(CONFIG, as_overrides(datasets | settings) + args.opts))
         trainer.register_hooks([ProgressBar(run, trainer.max_iter)])
         trainer.train()
         (score,) = trainer.scores["teacher"].values()

@@ -7,6 +7,7 @@ from pathlib import Path
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from daod import load_config
+from daod.config import as_overrides
 from daod.data import open_dataset
 from daod.data.readers.registered import to_records
 from daod.engine import train
@@ -39,8 +40,7 @@ def main() -> None:
     DatasetCatalog.register("eight_images", lambda: to_records(dataset)[:8])
     MetadataCatalog.get("eight_images").thing_classes = dataset.classes
     with tempfile.TemporaryDirectory() as folder:
-        settings = [item for pair in (SETTINGS | {"OUTPUT_DIR": folder}).items() for item in pair]
-        cfg = load_config(CONFIG, settings + args.opts)
+        cfg = load_config(CONFIG, as_overrides(SETTINGS | {"OUTPUT_DIR": folder}) + args.opts)
         start_logging(cfg)
         train(cfg)
 

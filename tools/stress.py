@@ -71,11 +71,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         unbroken, broken, started = Path(scratch, "unbroken"), Path(scratch, "broken"), time.perf_counter()
         run(cfg, unbroken, watch=True)
-        longest, kills, draws = (
-            2 * (time.perf_counter() - started) / (args.kills + 1),
-            0,
-            random.Random(cfg.SEED),
-        )
+        longest = 2 * (time.perf_counter() - started) / (args.kills + 1)
+        kills, draws = 0, random.Random(cfg.SEED)
         if not args.kills:
             return
         while kills < args.kills and not run(cfg, broken, draws.uniform(0.2, 1) * longest):

@@ -9,7 +9,7 @@ from detectron2.engine import HookBase
 from tabulate import tabulate
 from tqdm import tqdm
 
-from ..config import default_config, load_config, lookup
+from ..config import as_overrides, default_config, load_config, lookup
 from ..data import load_domains
 from ..data.catalog import absolute
 from .checkpoint import FINAL_MODEL
@@ -66,7 +66,7 @@ def adapt(
 ) -> None:
     """Train into `output`, or go on with the run that is there. `overrides` are KEY VALUE pairs."""
     datasets = {"TRAIN": source, "TARGET": target} | ({"TEST": val} if val else {})
-    settings = [item for key, entry in datasets.items() for item in (f"DATASETS.{key}", (absolute(entry),))]
+    settings = as_overrides({f"DATASETS.{key}": (absolute(entry),) for key, entry in datasets.items()})
     settings += ["OUTPUT_DIR", str(output.resolve()), "TEST.MODELS", "teacher", *overrides]
     device = dict(zip(overrides[::2], overrides[1::2], strict=False)).get(
         "MODEL.DEVICE", default_config().MODEL.DEVICE
@@ -76,7 +76,7 @@ def adapt(
     start_logging(cfg, quiet=True)
     domains = load_domains(cfg)
     chosen = choices(cfg, method, domains, {key: lookup(cfg, key) for key in overrides[::2]})
-    cfg.merge_from_list([item for pair in chosen.items() for item in pair])
+    cfg.merge_from_list(as_overrides(chosen))
 
     facts = {
         "Source": f"{sum(map(len, domains.source))} images of {', '.join(domains.classes)}",

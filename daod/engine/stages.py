@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 
 from detectron2.config import CfgNode
 
+from ..config import as_overrides
 from ..data import BadImages, Domains, PairedBatches
 from ..modeling import Stage
 from ..structures import Batch
@@ -20,7 +21,7 @@ def lay_out(stages: Sequence[Stage], planned_steps: int, steps: int) -> Schedule
 
 def stage_config(cfg: CfgNode, stage: Stage) -> CfgNode:
     cfg = cfg.clone()
-    cfg.merge_from_list([item for pair in stage.input_overrides for item in pair])
+    cfg.merge_from_list(as_overrides(dict(stage.input_overrides)))
     return cfg
 
 

@@ -70,10 +70,8 @@ def contenders(shape: Shape, with_deformops: bool) -> dict[str, Attention]:
         "daod": lambda value, at, weights: ms_deform_attn(value, shape.levels, at, weights),
     }
     if with_deformops and importlib.util.find_spec("deformops"):
-        msda, levels = (
-            importlib.import_module("deformops.registry").msda,
-            torch.tensor(shape.levels, device="cuda"),
-        )
+        msda = importlib.import_module("deformops.registry").msda
+        levels = torch.tensor(shape.levels, device="cuda")
         starts = levels.prod(1).cumsum(0) - levels.prod(1)
         # It takes one type for all inputs; `measure` is given them already rounded.
         found["deformops"] = lambda value, at, weights: msda(

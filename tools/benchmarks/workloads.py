@@ -15,11 +15,11 @@ from PIL import Image
 from torch import nn
 
 from daod import load_config
+from daod.config import SHIPPED_CONFIGS, as_overrides
 
 Size = tuple[int, int]
 CITYSCAPES: Size = (1024, 2048)
 CLASSES = 8
-_CONFIGS = Path(__file__).parents[2] / "configs/base"
 
 
 @functools.cache
@@ -62,7 +62,7 @@ def shipped_config(name: str, device: torch.device, overrides: dict[str, Any]) -
         "MODEL.DETR.NUM_CLASSES": CLASSES,
         **overrides,
     }
-    return load_config(_CONFIGS / f"{name}.yaml", [item for pair in settings.items() for item in pair])
+    return load_config(SHIPPED_CONFIGS / f"base/{name}.yaml", as_overrides(settings))
 
 
 @torch.no_grad()
