@@ -18,6 +18,7 @@ from ..data.checks import spread_sample
 from ..evaluation import Score, save_picture, score_detections
 from ..evaluation.coco import detect
 from ..evaluation.pictures import scaled_with_boxes
+from ..layers.precision import autocast
 from ..modeling import BatchPredictor
 from ..report.page import write_report
 from ..report.run import EVIDENCE
@@ -108,7 +109,11 @@ class Evidence(HookBase):
         for example in chain.from_iterable(build_test_loader(self.trainer.cfg, dataset)):
             pixels = (example["image"].to(self.trainer.device) - detector.pixel_mean) / detector.pixel_std
             padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
-            rows.append([*detector.backbone(padded).values()][-1].mean((0, 2, 3)).cpu().numpy())
+            with autocast(self.trainer.device, self.trainer.half_dtype):
+                *_, last_map = detector.backbone(
+                    padded.contiguous(memory_format=torch.channels_last)
+                ).values()
+            rows.append(last_map.float().mean((0, 2, 3)).cpu().numpy())
         return np.array([*chain.from_iterable(comm.all_gather(rows))])
 
     def _pictures(self, moment: str, predictor: BatchPredictor, sample: Dataset) -> list[str]:

@@ -41,7 +41,7 @@ class TeacherSelection(HookBase):
         due = trainer.stage.pseudo_labels and (is_due(trainer.iter, self.period) or steps == trainer.max_iter)
         if not (starts_teaching or due):
             return
-        predictor, domains = BatchPredictor(trainer.cfg, trainer.teacher), trainer.domains
+        predictor, domains = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype), trainer.domains
         scores = [agreement(trainer.cfg, predictor, sample, domains.source) for sample in self._samples]
         score = sum(scores) / len(scores)
         trainer.storage.put_scalar("agreement", score, smoothing_hint=False)

@@ -26,10 +26,12 @@ class _Images(Rows):
 class BatchPredictor:
     """Maps a list of Detectron2 model inputs to their outputs, on the CPU."""
 
-    def __init__(self, cfg: CfgNode, detector: nn.Module) -> None:
+    def __init__(self, cfg: CfgNode, detector: nn.Module, half_dtype: torch.dtype | None = None) -> None:
+        """Without a `half_dtype`, TEST.AMP sets the precision."""
         self.detector: Any = detector
         self.device = torch.device(cfg.MODEL.DEVICE)
-        self.half_dtype = autocast_dtype(self.device) if cfg.TEST.AMP and self.device.type == "cuda" else None
+        mixed = cfg.TEST.AMP and self.device.type == "cuda"
+        self.half_dtype = half_dtype or (autocast_dtype(self.device) if mixed else None)
         # A class from elsewhere may have an inference of its own, which the padded form would pass by.
         self.padded = hasattr(detector, "detections") and not stranger(detector.modules())
         self.usual_threshold = 0.3 if isinstance(detector, DeformableDETR) else 0.5  # focal scores are lower
