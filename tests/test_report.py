@@ -52,7 +52,7 @@ def test_a_run_ends_with_one_page_in_which_names_stay_text(run_config, tmp_path)
     assert f"to {score:.1f}." in page.text and "script" not in page.tags and page.tags.count("b") == 2
     assert all(page.text.count(name) >= 5 for name in HOSTILE) and '"><b>.png' in page.text
     assert page.links and all(link.startswith(("data:", "#")) for link in page.links)
-    assert page.tags.count("svg") == 9 and page.tags.count("img") == 6
+    assert page.tags.count("svg") == 9 and page.tags.count("img") == 8
     assert all(mark in page.text for mark in ("teaching", "retraining", "student, val", "Seed"))
 
 
