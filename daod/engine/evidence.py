@@ -109,10 +109,9 @@ class Evidence(HookBase):
         for example in chain.from_iterable(build_test_loader(self.trainer.cfg, dataset)):
             pixels = (example["image"].to(self.trainer.device) - detector.pixel_mean) / detector.pixel_std
             padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
+            padded = padded.contiguous(memory_format=torch.channels_last)
             with autocast(self.trainer.device, self.trainer.half_dtype):
-                *_, last_map = detector.backbone(
-                    padded.contiguous(memory_format=torch.channels_last)
-                ).values()
+                *_, last_map = detector.backbone(padded).values()
             rows.append(last_map.float().mean((0, 2, 3)).cpu().numpy())
         return np.array([*chain.from_iterable(comm.all_gather(rows))])
 
