@@ -87,7 +87,8 @@ def test_the_burn_in_is_averaged_has_its_own_batch_and_restarts_the_student(run_
     seen = {}
 
     def before(trainer):
-        seen[trainer.iter] = snapshot(trainer.student), snapshot(trainer.teacher)
+        has_moments = bool(trainer.optimizer.state)
+        seen[trainer.iter] = snapshot(trainer.student), snapshot(trainer.teacher), has_moments
 
     def after(trainer):
         seen[trainer.iter] += (len(trainer.inputs[0].source), trainer.inputs[0].target is None)
@@ -97,4 +98,5 @@ def test_the_burn_in_is_averaged_has_its_own_batch_and_restarts_the_student(run_
     for key, average in seen[1][1].items():
         torch.testing.assert_close(average, 0.75 * seen[0][0][key] + 0.25 * seen[1][0][key])
     assert_identical(seen[2][0], seen[2][1])
-    assert [seen[n][2:] for n in range(4)] == [(3, True)] * 2 + [(2, False)] * 2
+    assert [seen[n][3:] for n in range(4)] == [(3, True)] * 2 + [(2, False)] * 2
+    assert [seen[n][2] for n in range(4)] == [False, True, True, True]

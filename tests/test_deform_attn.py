@@ -189,7 +189,7 @@ def test_the_cuda_sources_compile(tmp_path):
         {"channels": 37, "batch": 1},
         {"channels": 12, "batch": 1, "dtype": torch.float16},
         {"channels": 136, "batch": 1, "heads": 1},
-        # One query per cell, as in an encoder, which are taken tile by tile.
+        # One query per cell, as in an encoder.
         {"channels": 8, "batch": 1, "heads": 1, "queries": 37 * 9 + 15, "shapes": [(37, 9), (3, 5)]},
         # Several runs of samples per level, and more cells than bins.
         {"channels": 8, "batch": 1, "heads": 1, "queries": 1400, "shapes": [(70, 91), (2, 3)]},

@@ -22,7 +22,7 @@ SOLVER:
   BIAS_LR_FACTOR: 1.0
   WEIGHT_DECAY: 0.05
   WEIGHT_DECAY_BIAS: 0.0
-  STEPS: ()  # at this length, a constant rate under the average beats a falling one
+  STEPS: ()  # the teacher's average smooths the weights, as a falling rate would
   WARMUP_FACTOR: 0.01
   WARMUP_ITERS: 100
   MAX_ITER: 3000
