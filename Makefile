@@ -2,6 +2,9 @@ PYTHON ?= python3
 SEED ?= 1
 ENV := .conda
 SOLVER := $(ENV)/.solver
+PIP_INSTALL := $(ENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps
+# conda-forge's ijson lacks its fast C parser. OpenVINO is for the tests.
+FROM_PYPI := ijson openvino
 # Packages in ~/.local must not shadow the environment's.
 export PYTHONNOUSERSITE := 1
 
@@ -22,8 +25,9 @@ $(ENV)/.created: environment.yml tools/create_env.py
 	$(PYTHON) -m venv $(SOLVER)
 	$(SOLVER)/bin/pip install --quiet --disable-pip-version-check "py-rattler>=0.22,<0.31" pyyaml
 	$(SOLVER)/bin/python tools/create_env.py environment.yml $(ENV)
+	$(PIP_INSTALL) $(FROM_PYPI)
 	touch $@
 
 $(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml $(wildcard csrc/*/*)
-	$(ENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation --editable .
+	$(PIP_INSTALL) --no-build-isolation --editable .
 	touch $@

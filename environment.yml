@@ -7,12 +7,14 @@ dependencies:
   - pytorch >=2.10
   - torchvision
   - av >=14.1
+  - filelock
   - huggingface_hub
   - jinja2
   - onnx
   - onnxruntime
   - onnxscript
-  - pillow
+  - opencv
+  - pillow >=10
   - pycocotools
   - safetensors
   - scipy
@@ -27,3 +29,4 @@ dependencies:
   - pytest-xdist
   - python-build
   - ruff 0.16.*
+  - transformers

@@ -7,12 +7,12 @@ from typing import Any
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
-from . import modeling
+from . import methods, modeling
 from .config import add_daod_config, load_config
 from .data.benchmarks import register_benchmarks
 from .errors import DaodError
 
-__all__ = ["DaodError", "Predictor", "add_daod_config", "load_config", "modeling"]
+__all__ = ["DaodError", "Predictor", "add_daod_config", "load_config", "methods", "modeling"]
 
 register_benchmarks()
 
@@ -27,4 +27,4 @@ def __getattr__(name: str) -> Any:
     """`Predictor` needs the whole package, which those who only want the registrations need not wait for."""
     if name != "Predictor":
         raise AttributeError(f"module 'daod' has no attribute {name!r}")
-    return importlib.import_module("daod.deploy.predictor").Predictor
+    return importlib.import_module("daod.inference.predictor").Predictor

@@ -17,7 +17,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from daod.cli import main
-from daod.modeling import PaddedRCNN, Stage, StepInputs
+from daod.methods import Stage, StepInputs
+from daod.modeling import PaddedRCNN
 from daod.structures import Batch, Labels
 
 

@@ -11,7 +11,7 @@ from detectron2.utils import comm
 
 from daod.cli import main
 from daod.engine.trainer import Trainer
-from daod.modeling import Method
+from daod.methods import Method
 
 real_forward, real_after_train = Method.forward, Trainer.after_train
 

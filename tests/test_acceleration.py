@@ -13,8 +13,9 @@ from torch._dynamo.utils import counters
 
 from daod.engine.acceleration import pays_to_compile
 from daod.engine.run import build_trainer
-from daod.layers.replay import stranger
-from daod.modeling import SOCCER, BatchPredictor, build_method
+from daod.layers.replay import first_uncapturable_class
+from daod.methods import SOCCER, build_method
+from daod.modeling import BatchPredictor
 
 
 def change(before, after):
@@ -71,9 +72,9 @@ def test_classes_from_elsewhere_are_replayed_only_if_they_say_so():
     class Derived(Vouched):
         pass
 
-    assert stranger([*build_method(tiny_config()).modules(), Vouched()]) is None
+    assert first_uncapturable_class([*build_method(tiny_config()).modules(), Vouched()]) is None
     for part in (Ramp(tiny_config()), Derived(), CallbackHook()):
-        assert stranger([part]) == type(part).__name__
+        assert first_uncapturable_class([part]) == type(part).__name__
 
 
 @every_method

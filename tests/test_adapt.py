@@ -14,7 +14,7 @@ from daod.cli import main
 from daod.config import as_overrides
 from daod.data import load_domains
 from daod.engine import train
-from daod.engine.planning import RECIPES, choices, starting_config
+from daod.recipes.planning import RECIPES, choices, starting_config
 
 
 @pytest.mark.parametrize("method", ["default", "SOCCER", "mrt", "ALDI"])

@@ -5,9 +5,9 @@ import pytest
 import torch
 from helpers import assert_identical, finished, gradient, random_batch, snapshot, tiny_aldi
 
-from daod.modeling import StepInputs, build_method, build_teacher
-from daod.modeling.aldi.distillation import anchor_distillation, roi_distillation
-from daod.modeling.aldi.erasing import erased
+from daod.methods import StepInputs, build_method, build_teacher
+from daod.methods.aldi.distillation import anchor_distillation, roi_distillation
+from daod.methods.aldi.erasing import erased
 from daod.modeling.rcnn.roi_heads import BoxOutputs
 from daod.modeling.rcnn.rpn import AnchorOutputs
 from daod.modeling.rcnn.sampling import Samples

@@ -3,7 +3,19 @@ import ast
 from helpers import ROOT
 
 # As docs/architecture.md lists them.
-ORDER = ["cli", "deploy", "engine", "report", "evaluation", "modeling", "data", "layers"]
+ORDER = [
+    "cli",
+    "recipes",
+    "engine",
+    "report",
+    "inference",
+    "checkpoint",
+    "evaluation",
+    "methods",
+    "modeling",
+    "data",
+    "layers",
+]
 
 
 def test_imports_run_one_way():

@@ -10,7 +10,7 @@ from helpers import ROOT, SHARED, TINY, needs_shared
 from daod import load_config
 from daod.cli import main
 from daod.config import as_overrides, default_config, flatten
-from daod.engine.validation import validate
+from daod.methods.validation import validate
 
 
 def arguments(overrides, config="demo.yaml"):

@@ -14,7 +14,7 @@ from daod import load_config
 from daod.data.images import read_image
 from daod.layers.assignment import assign
 from daod.layers.boxes import generalised_iou
-from daod.modeling import Stage, StepInputs, build_method
+from daod.methods import Stage, StepInputs, build_method
 from daod.modeling.detr.criterion import Predictions, SetCriterion
 from daod.structures import Labels
 

@@ -11,7 +11,7 @@ from helpers import every_method, random_batch
 
 from daod.data import Photometric
 from daod.data.style import restyled
-from daod.modeling import StepInputs, build_method, build_teacher
+from daod.methods import StepInputs, build_method, build_teacher
 
 META = torch.device("meta")
 
@@ -27,8 +27,8 @@ def shapes_of_roi_align(maps, scales, boxes, levels, bins, *rule):
 
 @every_method
 def test_a_step_stays_on_its_device(base, monkeypatch):
-    for module in ("rcnn.rpn", "rcnn.roi_heads", "mrt.thresholds"):
-        monkeypatch.setattr(f"daod.modeling.{module}.padded_nms", shapes_of_nms)
+    for module in ("modeling.rcnn.rpn", "modeling.rcnn.roi_heads", "methods.mrt.thresholds"):
+        monkeypatch.setattr(f"daod.{module}.padded_nms", shapes_of_nms)
     monkeypatch.setattr("daod.modeling.detr.criterion.assign", lambda costs, valid: costs.argmin(-1))
     monkeypatch.setattr("daod.modeling.rcnn.roi_heads.pyramid_roi_align", shapes_of_roi_align)
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none

@@ -9,7 +9,7 @@ from PIL import Image
 
 import daod
 from daod.cli import main
-from daod.deploy import export
+from daod.inference import export
 
 RUN_ALONE = """
 import json, sys, numpy, onnxruntime

@@ -9,7 +9,7 @@ from scipy import stats
 
 from daod.layers import boxes as box_ops
 from daod.layers import fused_backbone, fused_relu, keyed_uniform, scale_gradient
-from daod.modeling import build_method
+from daod.methods import build_method
 
 seeds = st.integers(0, 2**31 - 1)
 

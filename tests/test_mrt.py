@@ -6,11 +6,11 @@ import torch
 from helpers import ROOT, assert_identical, finished, gradient, logged, random_batch, snapshot, tiny_mrt
 
 from daod import load_config
-from daod.modeling import StepInputs, build_method
+from daod.methods import StepInputs, build_method
+from daod.methods.mrt.discriminators import Discriminators, domain_loss
+from daod.methods.mrt.schedule import Schedule
+from daod.methods.mrt.thresholds import Thresholds
 from daod.modeling.detr.pyramid import Pyramid
-from daod.modeling.mrt.discriminators import Discriminators, domain_loss
-from daod.modeling.mrt.schedule import Schedule
-from daod.modeling.mrt.thresholds import Thresholds
 
 MAE_STEP, TEACHING_STEP = 2, 4
 

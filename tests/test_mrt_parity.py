@@ -11,13 +11,13 @@ from helpers import SHARED, assert_identical, needs_shared
 from torchvision.ops import box_convert
 
 from daod import load_config
+from daod.checkpoint.weight_files import read_weights
+from daod.checkpoint.weights import load_weights
 from daod.cli import main
 from daod.data.images import read_image
-from daod.engine.weight_files import read_weights
-from daod.engine.weights import load_weights
-from daod.modeling import Stage, StepInputs, build_method
+from daod.methods import Stage, StepInputs, build_method
+from daod.methods.mrt.thresholds import Thresholds
 from daod.modeling.detr.transformer import set_dropout
-from daod.modeling.mrt.thresholds import Thresholds
 from daod.structures import Batch, Labels
 
 pytestmark = needs_shared("mrt-parity")

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 import daod
 from daod.cli import main
 from daod.data import open_dataset
-from daod.deploy.predict import predict_files
+from daod.inference.predict import predict_files
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from daod import DaodError
-from daod.modeling import Stage, StepInputs, build_method
+from daod.methods import Stage, StepInputs, build_method
 from daod.modeling.rcnn.sampling import match, sample
 from daod.structures import Labels
 

@@ -14,7 +14,7 @@ from helpers import ROOT
 from daod import load_config
 from daod.engine import train
 from daod.engine.optimizer import build_optimizer
-from daod.modeling import build_method
+from daod.methods import build_method
 
 
 @pytest.mark.parametrize(("method", "checksum"), [("soccer", 2526764705), ("mrt", 3878356031)])

@@ -7,7 +7,7 @@ import torch
 from helpers import ROOT, assert_identical, gradient, random_batch, snapshot, tiny_config
 
 from daod import DaodError, load_config
-from daod.modeling import Stage, StepInputs, build_method, build_teacher
+from daod.methods import Stage, StepInputs, build_method, build_teacher
 from daod.structures import Labels
 
 ADAPTING = Stage("adaptation", 0, loads_target=True, pseudo_labels=True)

@@ -11,15 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from daod.modeling import build_method
-from daod.modeling.masking import Masking
+from daod.methods import build_method
+from daod.methods.masking import Masking
+from daod.methods.soccer.alignment import image_loss
+from daod.methods.soccer.huber import MovingHuber, SigmaUpdate
+from daod.methods.soccer.inter import Detections, inter_losses, pair_up
+from daod.methods.soccer.intra import intra_losses
 from daod.modeling.rcnn.roi_heads import BoxOutputs
 from daod.modeling.rcnn.rpn import AnchorLosses
 from daod.modeling.rcnn.sampling import Samples
-from daod.modeling.soccer.alignment import image_loss
-from daod.modeling.soccer.huber import MovingHuber, SigmaUpdate
-from daod.modeling.soccer.inter import Detections, inter_losses, pair_up
-from daod.modeling.soccer.intra import intra_losses
 
 T = torch.tensor
 KEYS = torch.arange(64, dtype=torch.int32)
@@ -182,7 +182,7 @@ def test_alignment_scales_only_the_detectors_gradient(loss, factors, monkeypatch
         return torch.autograd.grad(value, inputs, materialize_grads=True)
 
     actual = gradients()
-    monkeypatch.setattr("daod.modeling.soccer.alignment.scale_gradient", lambda tensor, factor: tensor)
+    monkeypatch.setattr("daod.methods.soccer.alignment.scale_gradient", lambda tensor, factor: tensor)
     plain = gradients()
     for ours, unscaled, factor in zip(actual, plain, factors, strict=False):
         assert unscaled.any() == bool(factor)

@@ -12,11 +12,11 @@ import torchvision
 from helpers import assert_identical, tiny_config, write_coco
 
 from daod import DaodError
+from daod.checkpoint.weight_files import from_torchvision, read_weights
+from daod.checkpoint.weights import configure, load_weights
 from daod.engine import evaluate_model, train
 from daod.engine.run import build_trainer
-from daod.engine.weight_files import from_torchvision, read_weights
-from daod.engine.weights import configure, load_weights
-from daod.modeling import build_method
+from daod.methods import build_method
 
 RESNET = {"MODEL.RESNETS.NORM": "FrozenBN"}
 
@@ -73,7 +73,7 @@ def test_the_zoos_caffe2_layout_loads(run_config, resnet18, tmp_path, monkeypatc
             )
     (tmp_path / "R-18.pkl").write_bytes(pickle.dumps(blobs, protocol=2))
     monkeypatch.setattr(
-        "daod.engine.weight_files.PathManager.get_local_path", lambda name: tmp_path / "R-18.pkl"
+        "daod.checkpoint.weight_files.PathManager.get_local_path", lambda name: tmp_path / "R-18.pkl"
     )
     trainer = build_trainer(
         run_config(RESNET | {"MODEL.WEIGHTS": "detectron2://ImageNetPretrained/MSRA/R-18.pkl"})

@@ -17,7 +17,7 @@ from detectron2.config import CfgNode
 from detectron2.engine.hooks import CallbackHook
 
 from daod import load_config
-from daod.engine.checkpoint import checkpoints
+from daod.checkpoint.saving import checkpoints
 from daod.engine.run import build_trainer
 from daod.errors import reported
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..engine.adapt import adapt
-from ..engine.planning import RECIPES
+from ..recipes.adapt import adapt
+from ..recipes.planning import RECIPES
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..deploy.export import export
+from ..inference.export import export
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..engine.import_mrt import import_mrt
+from ..checkpoint.import_mrt import import_mrt
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..deploy.predict import predict_files
-from ..deploy.predictor import Predictor
 from ..errors import DaodError, some_of
+from ..inference.predict import predict_files
+from ..inference.predictor import Predictor
 
 
 def main(arguments: Sequence[str]) -> None:

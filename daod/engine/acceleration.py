@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch.utils._triton import has_triton
 
-from ..layers.replay import Replays, stranger
+from ..layers.replay import Replays, first_uncapturable_class
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def pays_to_compile(cfg: CfgNode, steps: int) -> bool:
 def step_replays(cfg: CfgNode, modules_and_hooks: Iterable[object]) -> Replays:
     """DDP looks for unused parameters at each step, so several ranks use no graphs."""
     replays = Replays(torch.device(cfg.MODEL.DEVICE), cfg.MODEL.CUDA_GRAPHS and comm.get_world_size() == 1)
-    if replays.enabled and (name := stranger(modules_and_hooks)):
+    if replays.enabled and (name := first_uncapturable_class(modules_and_hooks)):
         logger.info("CUDA graphs are off, because %s is not marked `replayable`", name)
         replays.enabled = False
     return replays

@@ -11,9 +11,9 @@ from detectron2.utils import comm
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parameters_to_vector
 
+from ..checkpoint.saving import FINAL_MODEL, save_checkpoint, save_model
 from ..distributed import sum_over_ranks
 from ..modeling.build import detector_config
-from .checkpoint import FINAL_MODEL, save_checkpoint, save_model
 from .testing import score_detectors
 
 

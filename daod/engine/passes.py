@@ -11,7 +11,7 @@ from torch import nn
 from ..data import Photometric
 from ..data.style import restyled
 from ..distributed import sum_over_ranks
-from ..modeling import Stage, StepInputs
+from ..methods import Stage, StepInputs
 from ..structures import Batch, Labels
 from .stages import stage_config
 

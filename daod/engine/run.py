@@ -11,16 +11,22 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
+from ..checkpoint.saving import (
+    FINAL_MODEL,
+    checkpoints,
+    read_last_checkpoint,
+    require_same_run,
+    save_atomically,
+)
+from ..checkpoint.weight_files import Weights, own_weights, read_weights
+from ..checkpoint.weights import configure, load_weights
 from ..data import Domains, load_domains, load_test_sets
 from ..errors import DaodError
 from ..evaluation import Score
-from ..modeling import build_detector
-from .checkpoint import FINAL_MODEL, checkpoints, read_last_checkpoint, require_same_run, save_atomically
+from ..methods import build_detector
+from ..methods.validation import validate, validate_batch
 from .testing import score_detectors
 from .trainer import Trainer
-from .validation import validate, validate_batch
-from .weight_files import Weights, own_weights, read_weights
-from .weights import configure, load_weights
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from detectron2.config import CfgNode
 
 from ..config import as_overrides
 from ..data import BadImages, Domains, PairedBatches
-from ..modeling import Stage
+from ..methods import Stage
 from ..structures import Batch
 
 Schedule = list[tuple[Stage, range]]

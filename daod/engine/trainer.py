@@ -17,6 +17,9 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ..checkpoint.saving import model_content
+from ..checkpoint.weight_files import Weights
+from ..checkpoint.weights import load_weights
 from ..data import Domains
 from ..data.prefetch import DevicePrefetcher
 from ..distributed import sum_over_ranks
@@ -24,19 +27,16 @@ from ..errors import DaodError, Stopped
 from ..evaluation import Score
 from ..layers.compiled import compiling
 from ..layers.precision import autocast, autocast_dtype
-from ..modeling import Stage, StepInputs, build_method, build_teacher
+from ..methods import Stage, StepInputs, build_method, build_teacher
 from ..structures import Batch, Labels
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
-from .checkpoint import model_content
-from .evidence import Evidence
 from .interruption import StopRequest, handling_stop_signals
 from .optimizer import build_optimizer
 from .passes import Passes
+from .report_data import ReportData
 from .selection import TeacherSelection
 from .stages import batches_from, lay_out, needs_target
-from .weight_files import Weights
-from .weights import load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ class Trainer(TrainerBase):
             PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
             if main
             else None,
-            Evidence() if cfg.TEST.REPORT else None,
+            ReportData() if cfg.TEST.REPORT else None,
         ]
 
     def stage_at(self, step: int) -> Stage:

@@ -22,7 +22,7 @@ def can_record(device: torch.device) -> bool:
     return device.type == "cuda" and native.has_kernels("cuda")
 
 
-def stranger(parts: Iterable[object]) -> str | None:
+def first_uncapturable_class(parts: Iterable[object]) -> str | None:
     """The first class among these modules and hooks that may rely on running at each step.
 
     A replay runs no Python. So a class from elsewhere must vouch for itself, with `replayable = True`.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import DaodError
 from ..layers.precision import autocast, autocast_dtype
-from ..layers.replay import Replays, stranger
+from ..layers.replay import Replays, first_uncapturable_class
 from ..structures import Labels, Rows
 from .detr import DeformableDETR
 from .method import padded_images, unpadded_results
@@ -33,7 +33,7 @@ class BatchPredictor:
         mixed = cfg.TEST.AMP and self.device.type == "cuda"
         self.half_dtype = half_dtype or (autocast_dtype(self.device) if mixed else None)
         # A class from elsewhere may have an inference of its own, which the padded form would pass by.
-        self.padded = hasattr(detector, "detections") and not stranger(detector.modules())
+        self.padded = hasattr(detector, "detections") and not first_uncapturable_class(detector.modules())
         self.usual_threshold = 0.3 if isinstance(detector, DeformableDETR) else 0.5  # focal scores are lower
         self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS)
 

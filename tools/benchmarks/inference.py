@@ -12,7 +12,8 @@ import torch
 
 from daod.data import load_test_sets
 from daod.engine.testing import score_detectors
-from daod.modeling import BatchPredictor, build_method
+from daod.methods import build_method
+from daod.modeling import BatchPredictor
 
 from . import peers
 from .timing import median_ms, now_ms

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from detectron2.config import CfgNode
 
-from ..method import Stage
+from ...modeling.method import Stage
 
 SOURCE_ONLY, MAE, TEACHING = "source-only", "MAE", "teaching"
 

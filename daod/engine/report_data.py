@@ -13,6 +13,7 @@ from detectron2.engine import HookBase
 from detectron2.structures import ImageList
 from detectron2.utils import comm
 
+from ..checkpoint.saving import save_atomically
 from ..data import Dataset, build_test_loader
 from ..data.checks import spread_sample
 from ..evaluation import Score, save_picture, score_detections
@@ -22,7 +23,6 @@ from ..layers.precision import autocast
 from ..modeling import BatchPredictor
 from ..report.page import write_report
 from ..report.run import EVIDENCE
-from .checkpoint import save_atomically
 from .stages import needs_target
 from .testing import short_names
 
@@ -37,7 +37,7 @@ def _principal_points(*sides: np.ndarray) -> list[list[list[float]]]:
     return [part.tolist() for part in np.split(points, [len(sides[0])])]
 
 
-class Evidence(HookBase):
+class ReportData(HookBase):
     """Looks at the detector just before it first meets the target, and at the end. Then writes the report."""
 
     def before_train(self) -> None:

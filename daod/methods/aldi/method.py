@@ -10,10 +10,10 @@ from detectron2.engine import HookBase
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from ...modeling.method import Stage, StepInputs, weighted_losses, weights_by_loss
+from ...modeling.rcnn import PaddedRCNN
 from ...structures import Batch, Labels
 from ..masking import Masking
-from ..method import Stage, StepInputs, weighted_losses, weights_by_loss
-from ..rcnn import PaddedRCNN
 from .distillation import anchor_distillation, roi_distillation
 from .erasing import Erasure, erased
 

@@ -9,13 +9,13 @@ from detectron2.engine import HookBase
 from tabulate import tabulate
 from tqdm import tqdm
 
+from ..checkpoint.saving import FINAL_MODEL
 from ..config import as_overrides, default_config, load_config, lookup
 from ..data import load_domains
 from ..data.catalog import absolute
-from .checkpoint import FINAL_MODEL
+from ..engine.run import build_trainer, start_logging
+from ..methods.validation import validate
 from .planning import RECIPES, choices, starting_config
-from .run import build_trainer, start_logging
-from .validation import validate
 
 _UNTIMED_STEPS, _TIMED_STEPS = 10, 20
 

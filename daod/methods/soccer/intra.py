@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
+from ...modeling.rcnn import PaddedROIHeads
+from ...modeling.rcnn.roi_heads import BoxOutputs
+from ...modeling.rcnn.rpn import AnchorLosses
+from ...modeling.rcnn.sampling import Samples
 from ...structures import masked_mean
-from ..rcnn import PaddedROIHeads
-from ..rcnn.roi_heads import BoxOutputs
-from ..rcnn.rpn import AnchorLosses
-from ..rcnn.sampling import Samples
 from .huber import MovingHuber
 
 

@@ -9,7 +9,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, ROI_HEADS
 
 from ..config import flatten, lookup, require_choice
 from ..errors import DaodError
-from ..modeling.mrt.hooks import PARTS
+from .mrt.hooks import PARTS
 
 _AUGS = ("INPUT.SOURCE_AUG", "INPUT.TARGET_AUG")
 # (lowest, highest): keys, or prefixes of keys. Tuples are checked item by item.

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...layers import keyed_uniform
+from ...modeling.detr.pyramid import Pyramid
+from ...modeling.detr.transformer import Decoder, Fp32Linear, LayerSizes
 from ...structures import masked_mean
-from ..detr.pyramid import Pyramid
-from ..detr.transformer import Decoder, Fp32Linear, LayerSizes
 
 
 class MaskedAutoencoder(nn.Module):

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ...layers import boxes as box_ops
+from ...modeling.rcnn import PaddedROIHeads
+from ...modeling.rcnn.rpn import Proposals
 from ...structures import Labels, Rows, masked_mean
-from ..rcnn import PaddedROIHeads
-from ..rcnn.rpn import Proposals
 from .huber import MovingHuber
 
 

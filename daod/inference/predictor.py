@@ -16,14 +16,15 @@ from detectron2.config import CfgNode
 from PIL import Image
 from torch import nn
 
+from ..checkpoint.weight_files import own_weights, read_file
+from ..checkpoint.weights import load_weights
 from ..config import apply_overrides, default_config
 from ..data.images import read_image, to_rgb
 from ..data.loader import TestView
-from ..engine.validation import validate
-from ..engine.weight_files import own_weights, read_file
-from ..engine.weights import load_weights
 from ..errors import DaodError
-from ..modeling import BatchPredictor, build_detector
+from ..methods import build_detector
+from ..methods.validation import validate
+from ..modeling import BatchPredictor
 
 Picture = str | Path | np.ndarray | Image.Image
 Item = TypeVar("Item")

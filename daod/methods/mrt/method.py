@@ -10,10 +10,10 @@ from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
 from ...errors import DaodError
+from ...modeling.detr import DeformableDETR
+from ...modeling.detr.pyramid import Pyramid
+from ...modeling.method import Stage, StepInputs, weighted_losses, weights_by_loss
 from ...structures import Batch, Labels
-from ..detr import DeformableDETR
-from ..detr.pyramid import Pyramid
-from ..method import Stage, StepInputs, weighted_losses, weights_by_loss
 from .autoencoder import MaskedAutoencoder
 from .discriminators import Discriminators, domain_loss
 from .hooks import SelectiveRetraining, StageChanges, ThresholdUpdate

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from detectron2.engine import HookBase
 from torch import Tensor
 
-from ..detr.transformer import set_dropout
+from ...modeling.detr.transformer import set_dropout
 from .schedule import MAE, SOURCE_ONLY, TEACHING
 
 logger = logging.getLogger(__name__)

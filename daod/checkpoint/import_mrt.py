@@ -9,8 +9,8 @@ from torch import Tensor
 from ..config import default_config
 from ..data.readers.cityscapes import LABEL_IDS
 from ..errors import DaodError
-from ..modeling import build_method
-from .checkpoint import save_model
+from ..methods import build_method
+from .saving import save_model
 from .weight_files import TORCHVISION_INPUT, Weights, from_torchvision, read_file, renamed
 from .weights import configure, load_weights
 

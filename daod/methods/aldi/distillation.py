@@ -4,10 +4,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ...layers import boxes as box_ops
+from ...modeling.rcnn.roi_heads import BoxOutputs
+from ...modeling.rcnn.rpn import AnchorOutputs
+from ...modeling.rcnn.sampling import Samples
 from ...structures import masked_mean
-from ..rcnn.roi_heads import BoxOutputs
-from ..rcnn.rpn import AnchorOutputs
-from ..rcnn.sampling import Samples
 
 
 def anchor_distillation(

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ...errors import DaodError
 from ...layers import fold_in
+from ...modeling.method import Stage, StepInputs, in_format, weighted_losses, weights_by_loss
+from ...modeling.rcnn import PaddedRCNN
+from ...modeling.rcnn.rpn import Proposals
 from ...structures import Batch, Labels
 from ..masking import Masking
-from ..method import Stage, StepInputs, in_format, weighted_losses, weights_by_loss
-from ..rcnn import PaddedRCNN
-from ..rcnn.rpn import Proposals
 from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
 from .huber import MovingHuber, SigmaUpdate
 from .inter import differentiable_detections, inter_losses

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from ...layers import keyed_uniform, scale_gradient
 from ...layers.fused_relu import conv_relu
+from ...modeling.rcnn import PaddedROIHeads
+from ...modeling.rcnn.sampling import Samples
 from ...structures import masked_mean
-from ..rcnn import PaddedROIHeads
-from ..rcnn.sampling import Samples
 
 
 def _initialise(module: nn.Module, std: float) -> None:

@@ -1,0 +1,1 @@
+"""Model files, checkpoints, and weight files from elsewhere."""

@@ -1,0 +1,1 @@
+"""What `daod adapt` chooses for the data and the device."""
