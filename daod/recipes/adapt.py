@@ -17,7 +17,10 @@ from ..engine.run import build_trainer, start_logging
 from ..methods.validation import validate
 from .planning import RECIPES, choices, starting_config
 
-_UNTIMED_STEPS, _TIMED_STEPS = 10, 20
+Datasets = str | Path | Sequence[str | Path]
+
+_UNTIMED_STEPS = 10
+_TIMED_STEPS = 20
 
 
 class Progress(HookBase):
@@ -56,17 +59,23 @@ class Progress(HookBase):
             self.bar.close()
 
 
+def _entries(datasets: Datasets | None) -> tuple[str, ...]:
+    several = [datasets] if isinstance(datasets, str | Path) else datasets or []
+    return tuple(absolute(str(entry)) for entry in several)
+
+
 def adapt(
-    source: str,
-    target: str,
-    output: Path,
-    val: str | None = None,
+    source: Datasets,
+    target: Datasets,
+    output: str | Path,
+    val: Datasets | None = None,
     method: str = "default",
     overrides: Sequence[Any] = (),
 ) -> None:
     """Train into `output`, or go on with the run that is there. `overrides` are KEY VALUE pairs."""
+    output = Path(output)
     datasets = {"TRAIN": source, "TARGET": target} | ({"TEST": val} if val else {})
-    settings = as_overrides({f"DATASETS.{key}": (absolute(entry),) for key, entry in datasets.items()})
+    settings = as_overrides({f"DATASETS.{key}": _entries(entries) for key, entries in datasets.items()})
     settings += ["OUTPUT_DIR", str(output.resolve()), "TEST.MODELS", "teacher", *overrides]
     device = dict(zip(overrides[::2], overrides[1::2], strict=False)).get(
         "MODEL.DEVICE", default_config().MODEL.DEVICE
