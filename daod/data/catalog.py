@@ -12,8 +12,11 @@ from .readers.detect import read_path
 from .readers.registered import read_registered
 
 
-def open_dataset(entry: str, labels: bool = True) -> Dataset:
-    """Read a registered name, PATH, or PATH::IMAGE_FOLDER. Without `labels` no box is loaded."""
+def open_dataset(entry: str, labels: bool = True, split: str = "train") -> Dataset:
+    """Read a registered name, PATH, or PATH::IMAGE_FOLDER. Without `labels` no box is loaded.
+
+    `split` is "train" for a source or target and "val" for a test set. It chooses among a YOLO YAML's splits.
+    """
     if entry in BENCHMARKS:
         return BENCHMARKS[entry].open(labels)
     if entry in DatasetCatalog:

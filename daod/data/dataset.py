@@ -62,6 +62,7 @@ class Dataset:
     boxes: np.ndarray  # [M, 4]: x0, y0, x1, y1 in pixels
     areas: np.ndarray  # [M]: for COCO's small, medium and large
     crowd: np.ndarray  # [M] bool: regions that are neither trained on nor scored
+    difficult: np.ndarray  # [M] bool: the `crowd` boxes that are one object each, as in Pascal VOC
     problems: list[Problem] = field(default_factory=list)
     protocol: dict[str, str] = field(default_factory=dict)  # facts that results must state
 
@@ -79,7 +80,7 @@ class Dataset:
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def select_boxes(self, rows: np.ndarray) -> Dataset:
-        columns = ("box_images", "box_classes", "boxes", "areas", "crowd")
+        columns = ("box_images", "box_classes", "boxes", "areas", "crowd", "difficult")
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     def select_images(self, files: Collection[str]) -> Dataset:
@@ -167,16 +168,22 @@ class DatasetBuilder:
         return self._class_index[key]
 
     def add_box(
-        self, image: int, class_index: int, corners: Sequence[float], crowd: bool = False, area: float = 0
+        self,
+        image: int,
+        class_index: int,
+        corners: Sequence[float],
+        crowd: bool = False,
+        area: float = 0,
+        difficult: bool = False,
     ) -> None:
         x0, y0, x1, y1 = corners
-        self._boxes.extend((image, class_index, x0, y0, x1, y1, area, crowd))
+        self._boxes.extend((image, class_index, x0, y0, x1, y1, area, crowd or difficult, difficult))
 
     def report(self, file: str | Path, message: str, fatal: bool = True) -> None:
         self.problems.append(Problem(str(file), message, fatal))
 
     def build(self) -> Dataset:
-        rows = np.frombuffer(self._boxes, dtype=np.float64).reshape(-1, 8)
+        rows = np.frombuffer(self._boxes, dtype=np.float64).reshape(-1, 9)
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
         return Dataset(
             name=self.name,
@@ -191,5 +198,6 @@ class DatasetBuilder:
             boxes=rows[:, 2:6],
             areas=rows[:, 6],
             crowd=rows[:, 7] > 0,
+            difficult=rows[:, 8] > 0,
             problems=self.problems,
         ).clipped()

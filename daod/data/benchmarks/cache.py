@@ -14,7 +14,7 @@ from ..dataset import Dataset, Problem
 
 logger = logging.getLogger(__name__)
 
-_VERSION = 1  # raise it when a reader's result changes
+_VERSION = 2  # raise it when a reader's result changes
 
 
 def _fingerprint(label_files: Sequence[str], image_files: Sequence[str]) -> str:
