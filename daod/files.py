@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writing safely: a file whole or not at all, and one writer to a folder."""
 
 import contextlib
 import os
@@ -7,14 +7,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock, Timeout
+
 from .errors import DaodError
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Once the block ends, the new file also survives a power cut."""
+    """A stream that becomes `path` when the block ends. The new file then also survives a power cut."""
     # Checkpoints share one name, so that killed runs leave no pile of them.
-    partial = path.with_name(f".{re.sub(r'^checkpoint_[0-9]+', 'checkpoint', path.name)}.partial")
+    name = re.sub(r"^checkpoint_[0-9]+", "checkpoint", path.name)
+    partial = path.with_name(f".{name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as stream:
@@ -27,8 +30,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(folder)
         os.close(folder)
     except (OSError, RuntimeError) as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
         # PyTorch hides a full disk behind an error of its own.
         cause = error.__context__ if isinstance(error, RuntimeError) and error.__context__ else error
         raise DaodError(f"cannot write {path}: {cause}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes `folder` and keeps other commands out of it. The lock ends with the process, even by a kill."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise DaodError(
+            f"another daod command is writing to {folder}: wait for it, or choose another output folder"
+        ) from None
+    with lock:
+        yield
