@@ -1,4 +1,4 @@
-"""The label-free score, and the choice of a teacher by it."""
+"""The label-free score, and what a run does when it falls."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from daod.data import open_dataset
 from daod.data.checks import spread_sample, with_image_sizes
+from daod.engine import evaluate_model
 from daod.evaluation.agreement import agreement
 
 
@@ -67,20 +68,43 @@ def test_only_finding_the_objects_scores_well(tmp_path, find, low, high):
     assert low <= agreement(tiny_config(), predictor(find), dataset, [dataset]) <= high
 
 
-@pytest.mark.parametrize(("last", "least_images", "delivered"), [(20, 2, 1), (48, 2, 3), (20, 3, 3)])
-def test_an_earlier_teacher_is_delivered_only_after_a_collapse_on_enough_images(
-    run_config, monkeypatch, caplog, last, least_images, delivered
-):
-    monkeypatch.setattr("daod.engine.selection._LEAST_IMAGES", least_images)
-    remaining, teachers = iter((10, 50, 40, last)), []
+def run_with_agreements(run_config, monkeypatch, agreements, overrides):
+    """The run's folder, and its teacher after each step."""
+    remaining, teachers = iter(agreements), []
     monkeypatch.setattr("daod.engine.selection.agreement", lambda *_: next(remaining))
-    cfg = run_config(
-        {"TEACHER.SCORE_IMAGES": 2, "SOLVER.CHECKPOINT_PERIOD": 1, "TEACHER.SCORE_TOLERANCE": 0.2}
-    )
-    finished(cfg, after_step=lambda trainer: teachers.append(snapshot(trainer.teacher)))
-    assert_identical(torch.load(Path(cfg.OUTPUT_DIR, "model_final.pth"))["model"], teachers[delivered])
-    assert_identical(torch.load(Path(cfg.OUTPUT_DIR, "checkpoint_0000004.pth"))["model"], teachers[3])
-    assert ("Delivering the teacher after 2 steps" in caplog.text) == (delivered == 1)
+    settings = {"TEACHER.SCORE_IMAGES": 2, "SOLVER.CHECKPOINT_PERIOD": 1, "TEACHER.EMA": 0.5}
+    cfg = run_config(settings | overrides, "run")
+    finished(cfg, resume=True, after_step=lambda trainer: teachers.append(snapshot(trainer.teacher)))
+    return Path(cfg.OUTPUT_DIR), teachers
+
+
+def test_after_a_fall_the_last_teacher_is_delivered_and_the_earlier_one_is_kept_and_scored(
+    run_config, datasets, monkeypatch, caplog
+):
+    overrides = {"TEST.REPORT": True, "TEST.DETECTIONS_PER_IMAGE": 100, "SOLVER.BASE_LR": 0.01}
+    folder, teachers = run_with_agreements(run_config, monkeypatch, (10, 50, 40, 20), overrides)
+    assert_identical(torch.load(folder / "model_final.pth")["model"], teachers[3])
+    assert_identical(torch.load(folder / "model_0000002.pth")["model"], teachers[1])
+
+    def ap50(file):
+        cfg = run_config(overrides | {"MODEL.WEIGHTS": str(folder / file)})
+        return evaluate_model(cfg)["teacher"]["val"].metrics["AP50"]
+
+    last, earlier = ap50("model_final.pth"), ap50("model_0000002.pth")
+    assert last != earlier
+    for text in (caplog.text, (folder / "report.html").read_text()):
+        assert "fell from 50.0 to 20.0" in text and "after 2 steps is model_0000002.pth" in text
+        assert f"{last:.1f} for the last and {earlier:.1f} for the earlier" in text
+
+    run_with_agreements(run_config, monkeypatch, [60], overrides | {"SOLVER.MAX_ITER": 5})
+    assert "model_0000002.pth" not in (folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("last", "models"), [(46, 1), (44, 2)])
+def test_only_a_fall_beyond_the_tolerance_keeps_a_second_model(run_config, monkeypatch, caplog, last, models):
+    folder, _ = run_with_agreements(run_config, monkeypatch, (10, 50, 40, last), {"DATASETS.TEST": ()})
+    assert len(list(folder.glob("model_*.pth"))) == models
+    assert ("run `daod eval` on both" in caplog.text) == (models == 2)
 
 
 def test_scoring_leaves_the_training_alone(run_config):

@@ -79,7 +79,6 @@ class ReportData(HookBase):
         targets = domains.target or domains.test
         content: dict[str, Any] = {
             "steps": trainer.iter,
-            "delivered_steps": trainer.delivered_steps,
             "scores": {},
             "pictures": [],
         }

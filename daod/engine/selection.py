@@ -1,69 +1,103 @@
-"""Watching the teacher without target labels, and going back to an earlier one after a collapse."""
+"""Watching the teacher without target labels, and keeping an earlier one in case it has collapsed."""
 
+import json
 import logging
+import math
+from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
+from detectron2.utils import comm
 
+from ..checkpoint.saving import save_atomically, save_model
 from ..data import Dataset
 from ..data.checks import spread_sample
 from ..evaluation.agreement import agreement
+from ..methods import build_detector
 from ..modeling import BatchPredictor
+from ..modeling.build import detector_config
+from ..report.fall import FALL_FILE, Fall
 from .hooks import is_due
+from .testing import score_detectors
 
 logger = logging.getLogger(__name__)
 
-_LEAST_IMAGES = 50  # on fewer, chance alone moves the score by more than the tolerance
-
-
-def has_collapsed(last: float, best: float, tolerance: float) -> bool:
-    return last < (1 - tolerance) * best
-
 
 class TeacherSelection(HookBase):
-    """Scores the teacher at each periodic checkpoint and after the last step."""
+    """Gives the teacher a label-free score when teaching starts, at each checkpoint and at the end.
+
+    The score can fall while the detector improves, so it never chooses the final model. If the last score
+    is well below the best, the best-scoring teacher is saved too, and both are scored on the test sets.
+
+    Args:
+        cfg: gives the period (SOLVER.CHECKPOINT_PERIOD), TEACHER.SCORE_IMAGES and TEACHER.SCORE_TOLERANCE.
+    """
 
     def __init__(self, cfg: CfgNode) -> None:
         self.period = cfg.SOLVER.CHECKPOINT_PERIOD
-        self.images, self.tolerance = cfg.TEACHER.SCORE_IMAGES, cfg.TEACHER.SCORE_TOLERANCE
+        self.images = cfg.TEACHER.SCORE_IMAGES
+        self.tolerance = cfg.TEACHER.SCORE_TOLERANCE
         self.state: dict[str, Any] = {}  # the last score, and the best one with its steps and weights
 
     @cached_property
     def _samples(self) -> list[Dataset]:
         targets = self.trainer.domains.target
-        return [spread_sample(target, -(-self.images // len(targets))) for target in targets]
+        return [spread_sample(target, math.ceil(self.images / len(targets))) for target in targets]
 
     def after_step(self) -> None:
-        trainer, steps = self.trainer, self.trainer.iter + 1
-        starts_teaching = trainer.stage_at(steps).pseudo_labels and not trainer.stage.pseudo_labels
-        due = trainer.stage.pseudo_labels and (is_due(trainer.iter, self.period) or steps == trainer.max_iter)
-        if not (starts_teaching or due):
-            return
-        predictor, domains = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype), trainer.domains
-        scores = [agreement(trainer.cfg, predictor, sample, domains.source) for sample in self._samples]
+        trainer = self.trainer
+        steps = trainer.iter + 1
+        if trainer.stage.pseudo_labels:
+            due = is_due(trainer.iter, self.period) or steps == trainer.max_iter
+        else:
+            due = trainer.stage_at(steps).pseudo_labels
+        if due:
+            self._score_teacher(steps)
+
+    def _score_teacher(self, steps: int) -> None:
+        trainer = self.trainer
+        predictor = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype)
+        scores = [agreement(trainer.cfg, predictor, part, trainer.domains.source) for part in self._samples]
         score = sum(scores) / len(scores)
         trainer.storage.put_scalar("agreement", score, smoothing_hint=False)
         logger.info("Label-free agreement on the target after %d steps: %.1f", steps, score)
         self.state["last"] = score
         if score >= self.state.get("best", 0):
-            weights = {
-                key: tensor.to("cpu", copy=True) for key, tensor in trainer.teacher.state_dict().items()
-            }
+            tensors = trainer.teacher.state_dict()
+            weights = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
             self.state |= {"best": score, "steps": steps, "weights": weights}
 
     def after_train(self) -> None:
-        state = self.state
-        fell = state and has_collapsed(state["last"], state["best"], self.tolerance)
-        if fell and sum(map(len, self._samples)) >= _LEAST_IMAGES:
-            logger.warning(
-                "The agreement fell from %.1f to %.1f, so self-training may have collapsed. "
-                "Delivering the teacher after %d steps; the last one is in the last checkpoint",
-                *(state[key] for key in ("best", "last", "steps")),
-            )
-            self.trainer.teacher.load_state_dict(state["weights"])
-            self.trainer.delivered_steps = state["steps"]
+        record = Path(self.trainer.cfg.OUTPUT_DIR, FALL_FILE)
+        if self.state and self.state["last"] < (1 - self.tolerance) * self.state["best"]:
+            fall = self._keep_earlier_teacher()
+            logger.warning(fall.describe())
+            if comm.is_main_process():
+                save_atomically(json.dumps(asdict(fall)), record)
+        elif comm.is_main_process():
+            record.unlink(missing_ok=True)  # a run that was lengthened may have recovered
+
+    def _keep_earlier_teacher(self) -> Fall:
+        trainer = self.trainer
+        steps = self.state["steps"]
+        earlier = build_detector(trainer.cfg)
+        earlier.load_state_dict(self.state["weights"])
+        path = Path(trainer.cfg.OUTPUT_DIR, f"model_{steps:07d}.pth")
+        if comm.is_main_process():
+            cfg = detector_config(trainer.cfg, trainer.student)
+            save_model(cfg, earlier, trainer.domains.classes, "teacher", path)
+
+        teachers = {"earlier": earlier, "last": trainer.teacher}
+        when = "as the label-free score fell"
+        scores = score_detectors(trainer.cfg, teachers, trainer.domains.test, when, str(FALL_FILE.parent))
+        ap50 = {
+            role: {test_set: score.metrics["AP50"] for test_set, score in scores.get(role, {}).items()}
+            for role in teachers
+        }
+        return Fall(self.state["best"], self.state["last"], steps, path.name, ap50["earlier"], ap50["last"])
 
     def state_dict(self) -> dict[str, Any]:
         return self.state

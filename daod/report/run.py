@@ -10,6 +10,7 @@ import yaml
 
 from ..data.readers.files import expecting, read_json, read_text
 from ..errors import DaodError
+from .fall import FALL_FILE, Fall
 
 EVIDENCE = "report"
 _MAX_METRICS_BYTES = 2**30
@@ -37,6 +38,9 @@ class Run:
                 self.config["SOLVER"]["MAX_ITER"],
                 self.config["MODEL"]["META_ARCHITECTURE"],
             )
+        with expecting("record", folder / FALL_FILE):
+            fall = self._optional(str(FALL_FILE))
+            self.fall = Fall(**fall) if fall else None
         self.source_only = self.facts.get("source_only", False)
         self.finished = (folder / "model_final.pth").exists() or bool(self.after)
 

@@ -41,6 +41,8 @@ def verdict(run: Run, runs: Sequence[Run] = ()) -> str:
         sentences.append(
             f"There are no target labels. The label-free agreement {course} {scores[-1]:.1f}{best}."
         )
-    if delivered := run.after.get("delivered_steps"):
+    if run.fall:
+        sentences.append(run.fall.describe())
+    if delivered := run.after.get("delivered_steps"):  # only in the folders of version 0.3
         sentences.append(f"The label-free score fell, so the teacher after {delivered} steps was delivered.")
     return " ".join(sentences) or "The run has no test set and no label-free score."
