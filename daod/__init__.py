@@ -1,6 +1,7 @@
 """Domain-adaptive object detection. Importing the package registers its parts with Detectron2."""
 
 import importlib
+import pkgutil
 import warnings
 from typing import Any
 
@@ -12,7 +13,23 @@ from .config import add_daod_config, load_config
 from .data.benchmarks import register_benchmarks
 from .errors import DaodError
 
-__all__ = ["DaodError", "Predictor", "add_daod_config", "load_config", "methods", "modeling"]
+__all__ = [
+    "DaodError",
+    "Predictor",
+    "adapt",
+    "add_daod_config",
+    "export",
+    "load_config",
+    "methods",
+    "modeling",
+]
+
+# These load matplotlib, ONNX and more, so they are imported when they are first used.
+_LAZY_NAMES = {
+    "Predictor": ".inference.predictor",
+    "adapt": ".recipes.adapt",
+    "export": ".inference.export",
+}
 
 register_benchmarks()
 
@@ -24,7 +41,9 @@ warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")
 
 
 def __getattr__(name: str) -> Any:
-    """`Predictor` needs the whole package, which those who only want the registrations need not wait for."""
-    if name != "Predictor":
-        raise AttributeError(f"module 'daod' has no attribute {name!r}")
-    return importlib.import_module("daod.inference.predictor").Predictor
+    """The lazy names, and subpackages such as `daod.engine`."""
+    if name in _LAZY_NAMES:
+        return getattr(importlib.import_module(_LAZY_NAMES[name], __name__), name)
+    if name in (module.name for module in pkgutil.iter_modules(__path__)):
+        return importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

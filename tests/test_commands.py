@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pytest
 from detectron2.config import get_cfg
+from detectron2.engine import default_argument_parser
 from helpers import ROOT, SHARED, TINY, needs_shared
 
 from daod import load_config
 from daod.cli import main
+from daod.cli.arguments import METHODS, parse
 from daod.config import as_overrides, default_config, flatten
 from daod.methods.validation import validate
+from daod.recipes.planning import RECIPES
 
 
 def arguments(overrides, config="demo.yaml"):
@@ -50,6 +53,43 @@ def test_mistakes_end_in_one_line(datasets, tmp_path, capsys, overrides, message
         main(["train", *arguments(TINY | datasets | {"OUTPUT_DIR": tmp_path} | overrides)])
     (line,) = capsys.readouterr().err.splitlines()
     assert stop.value.code == 1 and message in line
+
+
+def test_repeated_datasets_are_all_used():
+    words = "adapt --source a --target b --source=c --val d --output o SEED 1 --target e --val f"
+    _, options = parse(words.split())
+    assert (options.source, options.target, options.val) == (["a", "c"], ["b", "e"], ["d", "f"])
+    assert options.overrides == ["SEED", "1"]
+
+
+@pytest.mark.parametrize(
+    ("words", "repeated"),
+    [
+        ("adapt --source a --target b --output c --out d", "--output"),
+        ("adapt --source a --target b --output c --method default --method mrt", "--method"),
+        ("train --config-file a --config-file b", "--config-file"),
+        ("train --config-file a DATASETS.TRAIN b DATASETS.TRAIN c", "DATASETS.TRAIN"),
+        ("predict m a --threshold 0 --output c --threshold 0.5", "--threshold"),
+        ("check a --images b --images c", "--images"),
+        ("import-mrt a --output b --classes car --classes bus", "--classes"),
+    ],
+)
+def test_a_second_value_for_one_flag_is_refused(capsys, words, repeated):
+    with pytest.raises(SystemExit) as stop:
+        parse(words.split())
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert stop.value.code == 2 and repeated in message and "twice" in message
+
+
+def test_a_key_that_replaces_an_earlier_one_is_announced(capsys):
+    parse(["predict", "m", "a", "--output", "b", "--output", "b", "TEST.AMP", "False", "TEST.AMP", "True"])
+    assert capsys.readouterr().err == "daod: TEST.AMP is given twice: True replaces False\n"
+
+
+def test_the_parser_offers_every_recipe_and_all_of_detectron2s_flags():
+    assert set(METHODS) == set(RECIPES)
+    _, options = parse(["train", "--config-file", "a"])
+    assert set(vars(default_argument_parser().parse_args([]))) - set(vars(options)) == {"opts"}
 
 
 def test_values_as_people_type_them(tmp_path):

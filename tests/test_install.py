@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 
+import pytest
 from helpers import OFFLINE, ROOT
 
 
@@ -49,10 +51,30 @@ def test_the_wheel_adapts_trains_and_predicts_outside_the_checkout(datasets, tmp
         assert "in 6 images" in daod("predict", f"{run}/model_final.pth", target, "--output", f"{run}/found")
 
 
-def test_help_loads_no_pytorch():
-    command = [sys.executable, "-X", "importtime", "-c", "import daod_command; daod_command.main()", "--help"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "predict" in result.stdout and "argparse" in result.stderr and "torch" not in result.stderr
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        ("--help", 0, "import-mrt"),
+        ("train --help", 0, "--num-gpus"),
+        ("predict --help", 0, "--json-only"),
+        ("adopt", 2, "invalid choice"),
+        ("adapt --source a --target b", 2, "required: --output"),
+        ("adapt --source a --target b --output c --method best", 2, "soccer"),
+        ("export model.pth --output model.onnx INPUT.MIN_SIZE_TEST", 2, "KEY VALUE pairs"),
+    ],
+)
+def test_help_and_mistakes_in_arguments_load_no_pytorch(arguments, status, text):
+    command = [sys.executable, "-X", "importtime", ROOT / "bin/daod", *arguments.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == status and text in result.stdout + result.stderr
+    assert "argparse" in result.stderr and "torch" not in result.stderr
+
+
+def test_importing_the_package_is_enough_for_every_dotted_name_in_the_docs():
+    text = "\n".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    names = set(re.findall(r"(?<![\w/.])daod(?:\.[A-Za-z_]\w*)+", text))
+    assert "daod.engine.train" in names
+    output_of(sys.executable, "-c", "; ".join(["import daod", *sorted(names), "from daod import *"]))
 
 
 def test_the_example_extension_trains_and_predicts(tmp_path):

@@ -1,8 +1,7 @@
 """`daod info`."""
 
-import argparse
 import platform
-from collections.abc import Sequence
+from argparse import Namespace
 from importlib.metadata import version
 
 import detectron2
@@ -14,8 +13,7 @@ from ..layers.deform_attn import implementation
 from ..layers.precision import autocast_dtype
 
 
-def main(arguments: Sequence[str]) -> None:
-    argparse.ArgumentParser("daod info", description="Show what a run would use.").parse_args(arguments)
+def run(options: Namespace) -> None:
     device = torch.device(default_config().MODEL.DEVICE)
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     facts = {

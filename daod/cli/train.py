@@ -1,10 +1,7 @@
-"""`daod train`, with Detectron2's usual flags."""
+"""`daod train`."""
 
-import argparse
-from collections.abc import Sequence
+from argparse import Namespace
 from pathlib import Path
-
-from detectron2.engine import default_argument_parser
 
 from ..config import SHIPPED_CONFIGS, load_config
 from ..engine import evaluate_model, train
@@ -12,27 +9,21 @@ from ..engine.launch import launch
 from ..engine.run import start_logging
 from ..errors import reported
 
-_EXAMPLE = """example:
-  daod train --config-file configs/quick/soccer.yaml OUTPUT_DIR output/night \\
-      DATASETS.TRAIN day.json DATASETS.TARGET night/ DATASETS.TEST night_val.json
-"""
 
-
-def main(arguments: Sequence[str]) -> None:
-    parser = default_argument_parser(_EXAMPLE)
-    parser.prog = "daod train"
-    args = parser.parse_args(arguments)
-    if not args.config_file:
-        parser.error("--config-file is required")
-    given, shipped = Path(args.config_file), SHIPPED_CONFIGS.parent / args.config_file
+def run(options: Namespace) -> None:
+    given = Path(options.config_file)
+    shipped = SHIPPED_CONFIGS.parent / given
     if given.parts[:1] == ("configs",) and not given.exists() and shipped.is_file():
         print(f"There is no {given} here: using the installed {shipped}")
-        args.config_file = str(shipped)
-    launch(_run_rank, args, load_config(args.config_file, args.opts).MODEL.DEVICE)
+        options.config_file = str(shipped)
+    launch(_run_rank, options, load_config(options.config_file, options.overrides).MODEL.DEVICE)
 
 
-def _run_rank(args: argparse.Namespace) -> None:
+def _run_rank(options: Namespace) -> None:
     with reported():
-        cfg = load_config(args.config_file, args.opts)
+        cfg = load_config(options.config_file, options.overrides)
         start_logging(cfg)
-        (evaluate_model if args.eval_only else train)(cfg, args.resume)
+        if options.eval_only:
+            evaluate_model(cfg, options.resume)
+        else:
+            train(cfg, options.resume)

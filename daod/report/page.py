@@ -10,6 +10,7 @@ import jinja2
 
 from ..config import lookup
 from ..data.readers.files import expecting
+from ..errors import DaodError
 from ..files import replacing
 from . import charts
 from .run import Run
@@ -112,7 +113,11 @@ def _section(run: Run, runs: Sequence[Run]) -> dict[str, Any]:
         }
 
 
-def write_report(folders: Sequence[Path], output: Path) -> None:
+def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
+    """Write the page and return its path: by default report.html or comparison.html in the first folder."""
+    output = output or folders[0] / ("comparison.html" if len(folders) > 1 else "report.html")
+    if output.suffix not in (".html", ".htm"):
+        raise DaodError(f"the report's name must end in .html, not {output}")
     paths = [folder.resolve() for folder in folders]
     shared = os.path.commonpath([path.parent for path in paths])
     runs = [Run(folder, str(path.relative_to(shared))) for folder, path in zip(folders, paths, strict=True)]
@@ -131,3 +136,4 @@ def write_report(folders: Sequence[Path], output: Path) -> None:
     )
     with replacing(output) as stream:
         stream.write(page.encode(errors="backslashreplace"))
+    return output
