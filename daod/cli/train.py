@@ -6,7 +6,7 @@ from pathlib import Path
 from ..config import SHIPPED_CONFIGS, load_config
 from ..engine import evaluate_model, train
 from ..engine.launch import launch
-from ..engine.run import start_logging
+from ..engine.output import open_run
 from ..errors import reported
 
 
@@ -22,8 +22,8 @@ def run(options: Namespace) -> None:
 def _run_rank(options: Namespace) -> None:
     with reported():
         cfg = load_config(options.config_file, options.overrides)
-        start_logging(cfg)
-        if options.eval_only:
-            evaluate_model(cfg, options.resume)
-        else:
-            train(cfg, options.resume)
+        with open_run(cfg):
+            if options.eval_only:
+                evaluate_model(cfg, options.resume)
+            else:
+                train(cfg, options.resume)
