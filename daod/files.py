@@ -40,10 +40,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Makes `folder` and keeps other commands out of it. The lock ends with the process, even by a kill."""
+    """Makes `folder` and keeps other writers out. A kill ends the lock. Blocks may nest."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
+        lock = FileLock(folder.resolve() / ".lock", is_singleton=True).acquire(timeout=0)
     except Timeout:
         raise DaodError(
             f"another daod command is writing to {folder}: wait for it, or choose another output folder"
