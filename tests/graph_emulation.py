@@ -26,7 +26,9 @@ class Graph(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.work, self.fresh, self.in_operator = [], True, False
+        self.work = []
+        self.fresh = True
+        self.in_operator = False
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         if operator is torch.ops.aten.index.Tensor:
@@ -46,8 +48,9 @@ class Graph(TorchDispatchMode):
     @torch.no_grad()
     def replay(self):
         Graph.replays += 1
-        for step in () if self.fresh else self.work:  # here, recording has already done the work once
-            step()
+        if not self.fresh:  # here, recording has already done the work once
+            for step in self.work:
+                step()
         self.fresh = False
 
 
@@ -57,10 +60,10 @@ def install(monkeypatch):
 
     @contextlib.contextmanager
     def record(graph, pool, capture_error_mode):
-        def call(*arguments):
-            call_cuda(*arguments)
+        def call(name, device, **arguments):
+            call_cuda(name, device, **arguments)
             if not graph.in_operator:
-                graph.work.append(partial(call_cuda, *arguments))
+                graph.work.append(partial(call_cuda, name, device, **arguments))
 
         with monkeypatch.context() as patch, graph:
             patch.setattr(native, "call_cuda", call)

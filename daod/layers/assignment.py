@@ -11,29 +11,48 @@ _SCRATCH_BYTES = 48  # for each row or column of a problem
 
 
 def assign(costs: Tensor, valid: Tensor) -> Tensor:
-    """The column [..., B, N] that each row of `costs` [..., B, N, Q] gets, at the lowest total cost.
+    """Match rows to columns at the lowest total cost, as the Hungarian algorithm does.
 
-    Rows that are not `valid` [B, N], or that are left over, get -1.
+    Args:
+        costs: [..., B, N, Q], for N labels and Q queries in each of B images.
+        valid: [B, N], the rows that take part.
+
+    Returns:
+        [..., B, N], each row's column. Rows that are not valid, or that are left over, get -1.
     """
     # A diverged step must reach the trainer's check instead of failing here.
-    costs = costs.detach().nan_to_num(0, 0, 0)
-    return (_on_gpu if native.takes_cuda_kernel(costs) else _with_scipy)(costs, valid)
+    costs = costs.detach().nan_to_num(nan=0, posinf=0, neginf=0)
+    if native.takes_cuda_kernel(costs):
+        return _on_gpu(costs, valid)
+    return _with_scipy(costs, valid)
 
 
 def _on_gpu(costs: Tensor, valid: Tensor) -> Tensor:
-    columns = costs.new_full(costs.shape[:-1], -1, dtype=torch.int64)
-    problems, sides = costs.shape[:-2].numel(), costs.shape[-2:]
-    scratch = costs.new_empty(problems, max(sides), _SCRATCH_BYTES, dtype=torch.uint8)
-    tensors = costs.float().contiguous(), valid.contiguous(), columns, scratch
-    native.call_cuda("assign", costs.device, *tensors, problems, len(valid), *sides)
-    return columns
+    problems = costs.shape[:-2].numel()
+    slots, columns = costs.shape[-2:]
+    result = costs.new_full(costs.shape[:-1], -1, dtype=torch.int64)
+    native.call_cuda(
+        "assign",
+        costs.device,
+        costs=costs.float().contiguous(),
+        valid=valid.contiguous(),
+        result=result,
+        scratch=costs.new_empty(problems, max(slots, columns), _SCRATCH_BYTES, dtype=torch.uint8),
+        problems=problems,
+        images=len(valid),
+        slots=slots,
+        columns=columns,
+    )
+    return result
 
 
 def _with_scipy(costs: Tensor, valid: Tensor) -> Tensor:
-    problems, rows = costs.cpu().numpy(), valid.cpu().numpy()
+    problems = costs.cpu().numpy()
+    valid_rows = valid.cpu().numpy()
     columns = np.full(problems.shape[:-1], -1)
     for index in np.ndindex(problems.shape[:-2]):
-        (used,) = rows[index[-1]].nonzero()
+        image = index[-1]
+        used = np.flatnonzero(valid_rows[image])
         matched, found = linear_sum_assignment(problems[index][used])
         columns[index][used[matched]] = found
     return torch.from_numpy(columns).to(costs.device)

@@ -10,10 +10,12 @@ _MAX_LOG_SCALE = math.log(1000 / 16)  # Detectron2's bound on a decoded box's gr
 
 
 def area(boxes: Tensor) -> Tensor:
+    """The areas [...] of boxes [..., 4]."""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def nonempty(boxes: Tensor, min_size: float = 0.0) -> Tensor:
+    """Which of the boxes [..., 4] have both sides longer than `min_size`, as [...]."""
     return (boxes[..., 2:] - boxes[..., :2] > min_size).all(-1)
 
 
@@ -28,8 +30,9 @@ def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
 
 
 def or_unit_box(boxes: Tensor, valid: Tensor) -> Tensor:
-    """Put (0, 0, 1, 1) in the unused slots: a zero weight would not stop their NaNs."""
-    return torch.where(valid[..., None], boxes, torch.arange(4, device=boxes.device) // 2)
+    """Put (0, 0, 1, 1) where boxes [..., 4] are not `valid` [...]: a zero weight would not stop NaNs."""
+    unit_box = torch.arange(4, device=boxes.device) // 2  # made on the device: a copy to it would wait
+    return torch.where(valid[..., None], boxes, unit_box)
 
 
 @torch.no_grad()
@@ -44,8 +47,9 @@ def pairwise_iou(first: Tensor, second: Tensor) -> Tensor:
 
 
 def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
-    """GIoU of boxes whose leading dimensions broadcast."""
-    (low, high), (other_low, other_high) = first.chunk(2, -1), second.chunk(2, -1)
+    """The GIoU [...] of corresponding boxes [..., 4], whose leading dimensions broadcast."""
+    low, high = first.chunk(2, -1)
+    other_low, other_high = second.chunk(2, -1)
     common = (high.minimum(other_high) - low.maximum(other_low)).clamp(min=0)
     hull = high.maximum(other_high) - low.minimum(other_low)
     overlap = common[..., 0] * common[..., 1]
@@ -59,7 +63,16 @@ def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
-    """The weighted R-CNN deltas (dx, dy, dw, dh) that turn `references` into `boxes`."""
+    """The R-CNN deltas that turn `references` into `boxes`.
+
+    Args:
+        boxes: [..., 4].
+        references: [..., 4], anchors or proposals.
+        weights: the factors of dx, dy, dw and dh.
+
+    Returns:
+        [..., 4] as (dx, dy, dw, dh).
+    """
     centre, size = _centre_and_size(boxes)
     reference_centre, reference_size = _centre_and_size(references)
     deltas = torch.cat([(centre - reference_centre) / reference_size, (size / reference_size).log()], -1)
@@ -67,7 +80,7 @@ def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tenso
 
 
 def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
-    """The inverse of `encode`."""
+    """The inverse of `encode`: boxes [..., 4] in fp32, from `deltas` and `references` [..., 4]."""
     deltas = torch.stack([deltas[..., index].float() / weight for index, weight in enumerate(weights)], -1)
     reference_centre, reference_size = _centre_and_size(references)
     centre = deltas[..., :2] * reference_size + reference_centre
@@ -78,4 +91,6 @@ def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tens
 def take(values: Tensor, indices: Tensor) -> Tensor:
     """Each image's slots `indices` [B, K] of `values` [B, N, ...], as [B, K, ...]."""
     trailing = values.shape[2:]
-    return values.gather(1, indices.view(*indices.shape, *[1] * len(trailing)).expand(-1, -1, *trailing))
+    for _ in trailing:
+        indices = indices.unsqueeze(-1)
+    return values.gather(1, indices.expand(-1, -1, *trailing))

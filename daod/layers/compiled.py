@@ -27,6 +27,7 @@ _COMPILER_SETTINGS = {
 
 @contextmanager
 def compiling(enabled: bool) -> Iterator[None]:
+    """Inside this context, functions marked `@compiled` run through `torch.compile` if `enabled`."""
     token = _compiling.set(enabled)
     try:
         yield
@@ -44,7 +45,7 @@ def _without_base(argument: Any) -> Any:
 
 
 def compiled(function: Function) -> Function:
-    """Marks a region. Outside `compiling` it runs as written."""
+    """Mark a function of positional arguments as a region. Outside `compiling` it runs as written."""
 
     @functools.cache
     def fused() -> Callable[..., Any]:
@@ -57,17 +58,18 @@ def compiled(function: Function) -> Function:
     def region(*arguments: Any) -> Any:
         if torch.compiler.is_compiling() or not _compiling.get():
             return function(*arguments)
-        learns = any(
+        needs_gradient = torch.is_grad_enabled() and any(
             isinstance(item, nn.Module) or getattr(item, "requires_grad", False) for item in arguments
         )
-        with torch.set_grad_enabled(learns and torch.is_grad_enabled()):  # so the teacher shares the rest
+        # Each gradient mode is compiled apart. Where none is needed, the student shares the teacher's.
+        with torch.set_grad_enabled(needs_gradient):
             return fused()(*map(_without_base, arguments))
 
     return cast(Function, region)
 
 
 def recomputed(function: Callable[..., Any], *arguments: Tensor) -> Any:
-    """In a compiled region, the backward pass computes this again instead of keeping it."""
+    """`function(*arguments)`. In a compiled region, the backward pass recomputes it to save memory."""
     if torch.compiler.is_compiling() and torch.is_grad_enabled():
         return checkpoint(function, *arguments, use_reentrant=False)
     return function(*arguments)

@@ -1,7 +1,8 @@
 """Multi-scale deformable attention: the operator, its kernels and its form in plain PyTorch."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,24 +25,29 @@ def ms_deform_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Te
     """Each query's weighted sum of bilinear samples from a feature pyramid.
 
     Args:
-        value: [B, S, H, D], the levels' cells one after another.
-        shapes: each level's (height, width).
-        locations: [B, Q, H, L, P, 2] as (x, y), where 0 and 1 are a level's outer edges. The map is
-            zero outside; a NaN or infinite location contributes nothing and gets no gradient.
+        value: [B, S, H, D], the S cells of all levels one after another, in H heads of D channels.
+        shapes: the (height, width) of each of the L levels.
+        locations: [B, Q, H, L, P, 2], P points for each of Q queries, as (x, y), where 0 and 1 are a level's
+            outer edges. The map is zero outside; a NaN or infinite location contributes nothing and gets
+            no gradient.
         weights: [B, Q, H, L, P].
+
     Returns:
         [B, Q, H·D] in the type of `value`. The arithmetic is at least fp32, also under autocast.
     """
     if isinstance(shapes, Tensor):
         shapes = shapes.tolist()
-    exact = torch.promote_types(value.dtype, torch.float32)
-    locations, weights = locations.to(exact), weights.to(exact)
+    locations = locations.to(_arithmetic_type(value))
+    weights = weights.to(_arithmetic_type(value))
     beyond_cuda = value.is_cuda and (value.dtype not in native.CUDA_TYPES or len(shapes) > _CUDA_MAX_LEVELS)
     if _exporting() or beyond_cuda or not native.has_kernels(value.device.type):
         return grid_sample_attn(value, shapes, locations, weights)
-    return torch.ops.daod.ms_deform_attn(
-        value, [side for shape in shapes for side in shape], locations, weights
-    )
+    sides = [side for shape in shapes for side in shape]  # an operator's schema has no nested lists
+    return torch.ops.daod.ms_deform_attn(value, sides, locations, weights)
+
+
+def _arithmetic_type(value: Tensor) -> torch.dtype:
+    return torch.promote_types(value.dtype, torch.float32)
 
 
 def implementation(device_type: str) -> str:
@@ -52,12 +58,14 @@ def implementation(device_type: str) -> str:
 
 
 def grid_sample_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
-    """The same operator from PyTorch's own, for export and for devices without a kernel."""
+    """`ms_deform_attn` from PyTorch's own operators, for export and for devices without a kernel."""
     batch, _, heads, channels = value.shape
+    # NaN and far locations move to a point well outside the map, and lose their weight.
     near = ((locations > -1) & (locations < 2)).all(-1)
     grids = torch.where(near[..., None], 2 * locations - 1, 4).transpose(1, 2).flatten(0, 1)
-    weights = torch.where(near, weights, 0).transpose(1, 2).flatten(0, 1)
-    maps = value.to(locations.dtype).permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in shapes], -1)
+    weights = torch.where(near, weights, 0).transpose(1, 2).flatten(0, 1)  # [B·H, Q, L, P]
+    by_head = value.to(locations.dtype).permute(0, 2, 3, 1).flatten(0, 1)  # [B·H, D, S]
+    maps = by_head.split([height * width for height, width in shapes], -1)
     sums = []
     for level, (cells, (height, width)) in enumerate(zip(maps, shapes, strict=True)):
         image = cells.reshape(batch * heads, channels, height, width)
@@ -67,24 +75,44 @@ def grid_sample_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: 
     return total.transpose(1, 2).to(value.dtype)
 
 
-def _sizes(value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor) -> tuple[int, ...]:
-    """B, S, H, D, Q, L, P. The kernels trust these, so they are checked here."""
+class _Sizes(NamedTuple):
+    batch: int
+    cells: int
+    heads: int
+    channels: int
+    queries: int
+    levels: int
+    points: int
+
+
+def _checked_sizes(value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor) -> _Sizes:
+    """The kernels trust the sizes, so they are checked here. `shapes` alternates heights and widths."""
     if value.dim() == 4 and weights.dim() == 5 and min(shapes, default=0) > 0:
-        (batch, _, heads, channels), (_, queries, _, _, points) = value.shape, weights.shape
-        cells, levels = sum(h * w for h, w in zip(shapes[::2], shapes[1::2], strict=True)), len(shapes) // 2
-        samples = batch, queries, heads, levels, points
-        exact = torch.promote_types(value.dtype, torch.float32)
+        batch, cells, heads, channels = value.shape
+        _, queries, _, _, points = weights.shape
+        areas = [height * width for height, width in zip(shapes[::2], shapes[1::2], strict=True)]
         if (
-            (value.shape[1], weights.shape, locations.shape) == (cells, samples, (*samples, 2))
+            cells == sum(areas)
+            and weights.shape == (batch, queries, heads, len(areas), points)
+            and locations.shape == (*weights.shape, 2)
             and value.device == locations.device == weights.device
-            and locations.dtype == weights.dtype == exact
+            and locations.dtype == weights.dtype == _arithmetic_type(value)
         ):
-            return batch, cells, heads, channels, queries, levels, points
+            return _Sizes(batch, cells, heads, channels, queries, len(areas), points)
     given = ", ".join(f"{tuple(tensor.shape)} on {tensor.device}" for tensor in (value, locations, weights))
     raise ValueError(
         "ms_deform_attn needs value [B, S, H, D], locations [B, Q, H, L, P, 2] and weights [B, Q, H, L, P] "
         f"on one device, with S the cells of the L levels; got {given} for the levels {shapes}"
     )
+
+
+def _value_for_cpu(value: Tensor, sizes: _Sizes) -> Tensor:
+    """`value` [B, S, H, D] in the type and the memory layout that suit the CPU's kernel."""
+    # A CPU's cache holds one head's map only if its cells are adjacent. Few samples don't repay the copy.
+    many_samples = sizes.queries * sizes.levels * sizes.points > 2 * sizes.cells
+    order = (0, 2, 1, 3) if many_samples else (0, 1, 2, 3)  # each is its own inverse
+    converted = value.permute(order).to(_arithmetic_type(value), memory_format=torch.contiguous_format)
+    return converted.contiguous().permute(order)
 
 
 def _run(
@@ -96,30 +124,64 @@ def _run(
     grad: Tensor | None = None,
 ) -> Any:
     """The output or, given the output's gradient, the gradients of the three inputs in at least fp32."""
-    batch, cells, heads, channels, queries, levels, points = sizes = _sizes(value, shapes, locations, weights)
-    dtype, idle = value.dtype, 0 in sizes
-    locations, weights = locations.contiguous(), weights.contiguous()
+    sizes = _checked_sizes(value, shapes, locations, weights)
+    output_type = value.dtype
+    value = value.contiguous() if on_gpu else _value_for_cpu(value, sizes)
+    weights = weights.contiguous()
+    locations = locations.contiguous()
     if locations.storage_offset() % 2:  # the GPU loads (x, y) in one aligned piece
         locations = locations.clone()
-    # A CPU's cache holds one head's map only if its cells are adjacent. Few samples don't repay the copy.
-    order = (0, 2, 1, 3) if not on_gpu and queries * levels * points > 2 * cells else (0, 1, 2, 3)
-    working = dtype if on_gpu else locations.dtype
-    value = (
-        value.permute(order).to(working, memory_format=torch.contiguous_format).contiguous().permute(order)
-    )
-    new = torch.zeros_like if idle else torch.empty_like
-    gradients: Sequence[Any] = [None] * 3
+    launch = partial(_launch, on_gpu, sizes, shapes, value, locations, weights)
+    allocate = torch.zeros if 0 in sizes else torch.empty  # no kernel runs on empty input
+
     if grad is None:
-        output = (value.new_zeros if idle else value.new_empty)(batch, queries, heads * channels)
+        shape = (sizes.batch, sizes.queries, sizes.heads * sizes.channels)
+        output = allocate(shape, dtype=value.dtype, device=value.device)
+        launch(output=output, grad_value=None, grad_locations=None, grad_weights=None)
+        return output.to(output_type)
+
+    grad_value = torch.zeros_like(value, dtype=locations.dtype)
+    grad_locations = allocate(locations.shape, dtype=locations.dtype, device=value.device)
+    grad_weights = allocate(weights.shape, dtype=weights.dtype, device=value.device)
+    launch(
+        output=grad.to(value.dtype).contiguous(),
+        grad_value=grad_value,
+        grad_locations=grad_locations,
+        grad_weights=grad_weights,
+    )
+    return grad_value.contiguous(), grad_locations, grad_weights
+
+
+def _launch(
+    on_gpu: bool,
+    sizes: _Sizes,
+    shapes: list[int],
+    value: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    **results: Tensor | None,
+) -> None:
+    """Given tensors for the gradients, the kernel runs backward and reads `output` as its gradient."""
+    if 0 in sizes:
+        return
+    arguments: dict[str, Any] = {
+        "value": value,
+        "locations": locations,
+        "weights": weights,
+        "shapes": torch.tensor(shapes, device="cpu"),
+        **results,
+        **sizes._asdict(),
+    }
+    if on_gpu:
+        native.call_cuda("deform_attn", value.device, type=native.CUDA_TYPES.index(value.dtype), **arguments)
     else:
-        output = grad.to(working).contiguous()
-        gradients = [torch.zeros_like(value, dtype=locations.dtype), new(locations), new(weights)]
-    arguments = (value, locations, weights, output, *gradients, torch.tensor(shapes, device="cpu"), *sizes)
-    if on_gpu and not idle:
-        native.call_cuda("deform_attn", value.device, *arguments, native.CUDA_TYPES.index(dtype))
-    elif not idle:
-        native.call_cpu("deform_attn", *arguments, value.stride(1), value.stride(2), working == torch.float64)
-    return output.to(dtype) if grad is None else (gradients[0].contiguous(), *gradients[1:])
+        native.call_cpu(
+            "deform_attn",
+            cell_stride=value.stride(1),
+            head_stride=value.stride(2),
+            is_double=value.dtype == torch.float64,
+            **arguments,
+        )
 
 
 _INPUTS = "Tensor value, SymInt[] shapes, Tensor locations, Tensor weights"
@@ -143,14 +205,17 @@ def _fake_backward(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    value, ctx.shapes, locations, weights = inputs
+    value, shapes, locations, weights = inputs
+    ctx.shapes = shapes
     ctx.save_for_backward(value, locations, weights)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     value, locations, weights = ctx.saved_tensors
-    grad_value, *others = torch.ops.daod.ms_deform_attn_backward(value, ctx.shapes, locations, weights, grad)
-    return grad_value.to(value.dtype), None, *others
+    grad_value, grad_locations, grad_weights = torch.ops.daod.ms_deform_attn_backward(
+        value, ctx.shapes, locations, weights, grad
+    )
+    return grad_value.to(value.dtype), None, grad_locations, grad_weights
 
 
 torch.library.register_autograd("daod::ms_deform_attn", _backward, setup_context=_save)

@@ -10,6 +10,23 @@ from . import native
 from .precision import half_type
 
 
+def _add_bias_and_relu_on_gpu(outputs: Tensor, bias: Tensor, residual: Tensor | None) -> None:
+    """In place and in one pass, on channels-last `outputs` [B, C, H, W]."""
+    if residual is not None:
+        assert residual.shape == outputs.shape
+        residual = residual.contiguous(memory_format=torch.channels_last)
+    native.call_cuda(
+        "bias_relu",
+        outputs.device,
+        cells=outputs,
+        bias=bias.contiguous(),
+        residual=residual,
+        count=outputs.numel(),
+        channels=outputs.shape[1],
+        type=native.CUDA_TYPES.index(outputs.dtype),
+    )
+
+
 class _ConvRelu(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -18,33 +35,36 @@ class _ConvRelu(torch.autograd.Function):
         geometry: Any = conv.stride, conv.padding, conv.dilation, conv.groups
         if native.takes_cuda_kernel(inputs):
             outputs = F.conv2d(inputs, kernel, None, *geometry).contiguous(memory_format=torch.channels_last)
-            added = None if residual is None else residual.contiguous(memory_format=torch.channels_last)
-            assert added is None or added.shape == outputs.shape
-            sizes = outputs.numel(), outputs.shape[1], native.CUDA_TYPES.index(outputs.dtype)
-            native.call_cuda("bias_relu", outputs.device, outputs, bias.contiguous(), added, *sizes)
+            _add_bias_and_relu_on_gpu(outputs, bias, residual)
         else:
             outputs = F.conv2d(inputs, kernel, bias, *geometry)
-            outputs = (outputs if residual is None else outputs.add_(residual)).relu_()
+            if residual is not None:
+                outputs += residual
+            outputs.relu_()
         ctx.geometry = geometry
         ctx.save_for_backward(inputs, kernel, outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs, kernel, outputs), (*geometry, groups) = ctx.saved_tensors, ctx.geometry
-        gradient = torch.ops.aten.threshold_backward(gradient, outputs, 0)
-        gradients = torch.ops.aten.convolution_backward(
+        inputs, kernel, outputs = ctx.saved_tensors
+        stride, padding, dilation, groups = ctx.geometry
+        gradient = torch.ops.aten.threshold_backward(gradient, outputs, 0)  # through the ReLU
+        grad_inputs, grad_kernel, grad_bias = torch.ops.aten.convolution_backward(
             gradient,
             inputs,
             kernel,
-            [len(kernel)],
-            *geometry,
-            False,
-            [0, 0],
-            groups,
-            ctx.needs_input_grad[:3],
+            bias_sizes=[len(kernel)],
+            stride=stride,
+            padding=padding,
+            dilation=dilation,
+            transposed=False,
+            output_padding=[0, 0],
+            groups=groups,
+            output_mask=ctx.needs_input_grad[:3],
         )
-        return *gradients, gradient if ctx.needs_input_grad[3] else None, None
+        grad_residual = gradient if ctx.needs_input_grad[3] else None
+        return grad_inputs, grad_kernel, grad_bias, grad_residual, None
 
 
 def conv_relu(
@@ -53,18 +73,35 @@ def conv_relu(
     weights: tuple[Tensor, Tensor] | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
-    """relu(conv(inputs) + residual), with another kernel and bias if `weights` are given."""
-    assert weights or conv.bias is not None
+    """relu(conv(inputs) + residual), in autocast's type if it is on.
+
+    Args:
+        conv: a module with the attributes of `nn.Conv2d`. Its `forward` is not called.
+        inputs: [B, C, H, W].
+        weights: a kernel and a bias to use instead of the module's. Needed if it has no bias.
+        residual: of the result's shape.
+
+    Returns:
+        [B, C', H', W'].
+    """
+    kernel, bias = weights or (conv.weight, conv.bias)
     dtype = half_type(inputs) or inputs.dtype
-    tensors = (inputs, *(weights or (conv.weight, conv.bias)), residual)
-    return _ConvRelu.apply(*(None if tensor is None else tensor.to(dtype) for tensor in tensors), conv)
+    inputs = inputs.to(dtype)
+    kernel = kernel.to(dtype)
+    bias = bias.to(dtype)
+    if residual is not None:
+        residual = residual.to(dtype)
+    return _ConvRelu.apply(inputs, kernel, bias, residual, conv)
 
 
 def linear_relu(linear: nn.Linear, inputs: Tensor) -> Tensor:
-    if not (inputs.is_cuda and (dtype := half_type(inputs))):
+    """relu(linear(inputs)), from [..., C] to [..., C']. Under autocast on a GPU it is one kernel."""
+    dtype = half_type(inputs) if inputs.is_cuda else None
+    if dtype is None:
         return linear(inputs).relu()
-    tensors = (tensor.to(dtype) for tensor in (inputs.flatten(0, -2), linear.weight, linear.bias))
-    return torch.ops.daod.linear_relu(*tensors).unflatten(0, inputs.shape[:-1])
+    rows = inputs.flatten(0, -2).to(dtype)
+    outputs = torch.ops.daod.linear_relu(rows, linear.weight.to(dtype), linear.bias.to(dtype))
+    return outputs.unflatten(0, inputs.shape[:-1])
 
 
 # An operator of its own, because the compiler would take PyTorch's apart again.
@@ -82,7 +119,8 @@ def _fake(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], output)
+    rows, weight, _ = inputs
+    ctx.save_for_backward(rows, weight, output)
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:

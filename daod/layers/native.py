@@ -3,10 +3,13 @@
 import ctypes
 import functools
 import importlib.util
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .signatures import RESULT_TYPES, SIGNATURES
 
 CUDA_TYPES = [torch.float32, torch.float16, torch.bfloat16]  # kernels are given a type's index
 
@@ -19,10 +22,12 @@ def _library(device_type: str) -> ctypes.CDLL | None:
 
 @torch.compiler.assume_constant_result
 def has_kernels(device_type: str) -> bool:
+    """Whether the kernels for this kind of device, "cpu" or "cuda", were built."""
     return _library(device_type) is not None
 
 
 def takes_cuda_kernel(tensor: Tensor) -> bool:
+    """Whether a CUDA kernel can work on the tensor, given its device and its type."""
     return tensor.is_cuda and tensor.dtype in CUDA_TYPES and has_kernels("cuda")
 
 
@@ -32,23 +37,43 @@ def packed_boxes(boxes: Tensor) -> Tensor:
     return boxes.clone() if boxes.storage_offset() % 4 else boxes
 
 
-def _to_c(value: Tensor | float | None) -> Any:
-    if value is None or isinstance(value, Tensor):
-        return ctypes.c_void_p(None if value is None else value.data_ptr())
-    return ctypes.c_double(value) if isinstance(value, float) else ctypes.c_int64(value)
+@functools.cache
+def _kernel(library: ctypes.CDLL, device_type: str, name: str) -> Callable[..., Any]:
+    function = getattr(library, name)
+    function.argtypes = list(SIGNATURES[device_type][name].values())
+    function.restype = RESULT_TYPES[device_type]
+    return function
 
 
-def call_cpu(name: str, *arguments: Tensor | float | None) -> None:
-    """Tensors go as pointers, ints as int64 and floats as doubles; the thread count comes last."""
-    getattr(_library("cpu"), name)(*map(_to_c, arguments), _to_c(torch.get_num_threads()))
+def _call(device_type: str, name: str, **arguments: Tensor | float | None) -> Any:
+    parameters = SIGNATURES[device_type][name]
+    if arguments.keys() != parameters.keys():
+        raise TypeError(f"daod's kernel {name} takes {list(parameters)}, not {list(arguments)}")
+    kernel = _kernel(_library(device_type), device_type, name)
+    return kernel(*(arguments[parameter] for parameter in parameters))
 
 
-def call_cuda(name: str, device: torch.device, *arguments: Tensor | float | None) -> None:
-    """As `call_cpu`, on PyTorch's current stream; the device's index and the stream come last."""
-    function = getattr(_library("cuda"), name)
-    function.restype = ctypes.c_char_p
+def call_cpu(name: str, **arguments: Tensor | float | None) -> None:
+    """Run a CPU kernel on as many threads as PyTorch uses.
+
+    Args:
+        name: a key of `SIGNATURES["cpu"]`.
+        arguments: the kernel's parameters but `threads`. Tensors must have the layout that it expects.
+    """
+    _call("cpu", name, **arguments, threads=torch.get_num_threads())
+
+
+def call_cuda(name: str, device: torch.device, **arguments: Tensor | float | None) -> None:
+    """Launch a CUDA kernel on PyTorch's current stream, without waiting for it.
+
+    Args:
+        name: a key of `SIGNATURES["cuda"]`.
+        device: the GPU that holds the tensors.
+        arguments: the kernel's parameters but `device` and `stream`. Tensors must have the layout that
+            it expects.
+    """
     with torch.cuda.device(device):
-        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-        error = function(*map(_to_c, arguments), _to_c(device.index or 0), stream)
+        stream = torch.cuda.current_stream().cuda_stream
+        error = _call("cuda", name, **arguments, device=device.index or 0, stream=stream)
     if error:
         raise RuntimeError(f"daod's CUDA kernel {name} failed: {error.decode()}")

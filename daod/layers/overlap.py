@@ -13,26 +13,38 @@ _LABELS_AT_ONCE = 8  # bounds the IoU matrix: an image has hundreds of thousands
 def best_overlaps(
     candidates: Tensor, labels: Tensor, valid: Tensor, mark_labels_best: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Compare `candidates`, [A, 4] or [B, A, 4], with the `labels` [B, N, 4] that are `valid` [B, N].
+    """Find the label that each anchor or proposal overlaps most.
+
+    Args:
+        candidates: [B, A, 4], or [A, 4] if all images share them.
+        labels: [B, N, 4] in fp32.
+        valid: [B, N], the slots that hold a label.
+        mark_labels_best: whether to compute the third result. Otherwise it is all false.
 
     Returns:
-        Each candidate's best IoU, the first label that gives it, and (if asked) whether no candidate
-        overlaps some label more than this one does; all [B, A].
+        Each candidate's best IoU, the first label that gives it, and whether the candidate is among the
+        best for some label (Detectron2's low-quality matches); all [B, A].
     """
     count = candidates.shape[-2]
     best_iou = labels.new_zeros(len(labels), count)
     best_label = torch.zeros_like(best_iou, dtype=torch.int64)
     is_labels_best = torch.zeros_like(best_iou, dtype=torch.bool)
     if native.takes_cuda_kernel(labels):
-        inputs = native.packed_boxes(candidates), native.packed_boxes(labels), valid.contiguous()
-        outputs = (
-            best_iou,
-            best_label,
-            labels.new_zeros(valid.shape),
-            is_labels_best if mark_labels_best else None,
+        native.call_cuda(
+            "best_overlaps",
+            labels.device,
+            candidates=native.packed_boxes(candidates),
+            labels=native.packed_boxes(labels),
+            valid=valid.contiguous(),
+            best_iou=best_iou,
+            best_label=best_label,
+            labels_iou=labels.new_zeros(valid.shape),
+            is_labels_best=is_labels_best if mark_labels_best else None,
+            images=len(labels),
+            count=count,
+            slots=valid.shape[1],
+            candidate_stride=count if candidates.dim() == 3 else 0,
         )
-        sizes = len(labels), count, valid.shape[1], count if candidates.dim() == 3 else 0
-        native.call_cuda("best_overlaps", labels.device, *inputs, *outputs, *sizes)
         return best_iou, best_label, is_labels_best
 
     labels = torch.where(valid[..., None], labels, 0)
@@ -43,5 +55,6 @@ def best_overlaps(
         best_iou = torch.maximum(best_iou, part_iou)
         if mark_labels_best:
             # The floor keeps a label that overlaps nothing from claiming every anchor.
-            is_labels_best |= iou.sub_(iou.amax(2, keepdim=True).clamp(min=1e-12)).amax(1) >= 0
+            labels_iou = iou.amax(2, keepdim=True).clamp(min=1e-12)
+            is_labels_best |= iou.sub_(labels_iou).amax(1) >= 0
     return best_iou, best_label, is_labels_best

@@ -14,6 +14,7 @@ def autocast_dtype(device: torch.device) -> torch.dtype | None:
 
 
 def autocast(device: torch.device, dtype: torch.dtype | None) -> torch.autocast:
+    """A context that computes in `dtype` on the device, or in fp32 if that is None."""
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
 

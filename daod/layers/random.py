@@ -15,6 +15,7 @@ from .compiled import compiled
 
 def _mix(bits: Tensor) -> Tensor:
     """MurmurHash3's 32-bit finaliser. The masks make int32's arithmetic shifts logical."""
+    # Subtracting 2**32 gives the int32 with the same bits as the unsigned constant.
     bits = (bits ^ ((bits >> 16) & 0xFFFF)) * (0x85EBCA6B - 2**32)
     bits = (bits ^ ((bits >> 13) & 0x7FFFF)) * (0xC2B2AE35 - 2**32)
     return bits ^ ((bits >> 16) & 0xFFFF)
@@ -32,9 +33,19 @@ def fold_in(keys: Tensor, purpose: str) -> Tensor:
 @compiled
 def _uniform(keys: Tensor, count: int) -> Tensor:
     counters = _mix(torch.arange(count, dtype=torch.int32, device=keys.device))
-    return (_mix(counters + _mix(keys)[:, None]) & 0xFFFFFF) * 2.0**-24
+    bits = _mix(counters + _mix(keys)[:, None])
+    return (bits & 0xFFFFFF) * 2.0**-24  # the 24 bits that fp32 holds exactly
 
 
 def keyed_uniform(keys: Tensor, purpose: str, *shape: int) -> Tensor:
-    """[B, *shape] float32 draws from U[0, 1)."""
+    """Draw from U[0, 1) for each image.
+
+    Args:
+        keys: [B] int32, one for each image.
+        purpose: a name for the draw. The same key and purpose give the same numbers.
+        shape: of one image's draws.
+
+    Returns:
+        [B, *shape] in fp32.
+    """
     return _uniform(keys ^ _salt(purpose), math.prod(shape)).view(len(keys), *shape)
