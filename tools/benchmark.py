@@ -52,7 +52,8 @@ def main() -> None:
     on_gpu = args.device.type == "cuda"
     hardware = torch.cuda.get_device_name(args.device) if on_gpu else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, PyTorch {torch.__version__}; attention runs on {implementation(args.device.type)}")
-    for run, headers in map(_SUITES.__getitem__, args.suites):
+    for suite in args.suites:
+        run, headers = _SUITES[suite]
         rows = []
         try:
             for row in run(args):

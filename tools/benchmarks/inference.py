@@ -20,12 +20,14 @@ from .timing import median_ms, now_ms
 from .workloads import CITYSCAPES, CLASSES, as_if_trained, shipped_config, write_dataset
 
 HEADERS = ["detector", "work", "implementation", "ms"]
-_DETECTORS = {"faster_rcnn": ((800, 1600), (1, 4)), "deformable_detr": ((666, 1332), (1, 8))}
+_IMAGE_SIZES = {"faster_rcnn": (800, 1600), "deformable_detr": (666, 1332)}
+_BATCH_SIZES = {"faster_rcnn": (1, 4), "deformable_detr": (1, 8)}
 _TEST_IMAGES = 500
 
 
 def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    for name in _DETECTORS:
+    """Each detector's name, config and model."""
+    for name in _IMAGE_SIZES:
         cfg = shipped_config(name, args.device, settings | args.overrides)
         torch.manual_seed(0)
         detector = build_method(cfg).eval()
@@ -35,26 +37,24 @@ def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[t
 
 @torch.no_grad()
 def run(args: argparse.Namespace) -> Iterator[list[Any]]:
+    """A row of `HEADERS` for each detector, batch size and implementation."""
     device = args.device
-    timed = partial(median_ms, device=device, repeats=args.repeats, warm_up=5 if device.type == "cuda" else 1)
+    on_gpu = device.type == "cuda"
+    timed = partial(median_ms, device=device, repeats=args.repeats, warm_up=5 if on_gpu else 1)
     for name, cfg, detector in _detectors(args, {}):
-        (size, batches), predictor = _DETECTORS[name], BatchPredictor(cfg, detector)
-        for batch in batches:
-            images = torch.randint(
-                256, (batch, *size, 3), dtype=torch.uint8, pin_memory=device.type == "cuda"
-            )
-            inputs, work = [{"image": image.permute(2, 0, 1)} for image in images], f"batch {batch}"
+        predictor = BatchPredictor(cfg, detector)
+        for batch in _BATCH_SIZES[name]:
+            images = torch.randint(256, (batch, *_IMAGE_SIZES[name], 3), dtype=torch.uint8, pin_memory=on_gpu)
+            inputs = [{"image": image.permute(2, 0, 1)} for image in images]
+            work = f"batch {batch}"
             yield [name, work, "daod", timed(partial(predictor, inputs))]
             if args.peers and name == "faster_rcnn":
-                yield [name, work, "Detectron2", timed(partial(peers.stock_rcnn(cfg).eval(), inputs))]
+                peer = peers.stock_rcnn(cfg).eval()
+                yield [name, work, "Detectron2", timed(partial(peer, inputs))]
             elif args.peers and importlib.util.find_spec("transformers"):
+                peer = peers.transformers_detr(device).eval()
                 pixels = images.to(device).permute(0, 3, 1, 2).contiguous() / 255
-                yield [
-                    name,
-                    work,
-                    "transformers",
-                    timed(partial(peers.transformers_detr(device).eval(), pixels)),
-                ]
+                yield [name, work, "transformers", timed(partial(peer, pixels))]
 
 
 def run_evaluation(args: argparse.Namespace) -> Iterator[list[Any]]:

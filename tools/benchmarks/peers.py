@@ -11,6 +11,7 @@ from detectron2.modeling import build_model
 from detectron2.solver import build_optimizer
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
+from torchvision.ops import box_convert
 
 from daod.layers.boxes import far_corners
 from daod.layers.precision import autocast
@@ -22,6 +23,7 @@ from .workloads import CLASSES, as_if_trained
 
 
 def stock_rcnn(cfg: CfgNode) -> nn.Module:
+    """Detectron2's own Faster R-CNN with the config's settings and random weights."""
     cfg = cfg.clone()
     cfg.merge_from_list(["MODEL.META_ARCHITECTURE", "PaddedRCNN", "VIS_PERIOD", 0])
     model = build_model(stock_names(cfg))
@@ -30,6 +32,7 @@ def stock_rcnn(cfg: CfgNode) -> nn.Module:
 
 
 def transformers_detr(device: torch.device) -> nn.Module:
+    """The Deformable DETR R50 of the transformers package, with random weights."""
     transformers = importlib.import_module("transformers")
     stages = transformers.ResNetConfig(out_features=["stage2", "stage3", "stage4"])
     config = transformers.DeformableDetrConfig(
@@ -49,7 +52,9 @@ def _step(
     losses: Callable[[], Tensor],
     dtype: torch.dtype | None,
 ) -> Callable[[], None]:
-    teacher, device = copy.deepcopy(student).eval(), next(student.parameters()).device
+    """A mean teacher's step: `label(teacher)`, the student's `losses()`, the optimiser and the average."""
+    teacher = copy.deepcopy(student).eval()
+    device = next(student.parameters()).device
 
     def step() -> None:
         with torch.no_grad(), autocast(device, dtype):
@@ -67,7 +72,8 @@ def _step(
 
 def rcnn_step(cfg: CfgNode, batch: Batch, dtype: torch.dtype | None) -> Callable[[], None]:
     """A teacher pass and four student passes, as SOCCER makes."""
-    student, examples = stock_rcnn(cfg).train(), as_examples(batch, cfg.INPUT.FORMAT)
+    student = stock_rcnn(cfg).train()
+    examples = as_examples(batch, cfg.INPUT.FORMAT)
     return _step(
         student,
         build_optimizer(cfg, student),
@@ -79,11 +85,10 @@ def rcnn_step(cfg: CfgNode, batch: Batch, dtype: torch.dtype | None) -> Callable
 
 def detr_step(cfg: CfgNode, batch: Batch, dtype: torch.dtype | None) -> Callable[[], None]:
     """A teacher pass and two student passes, as MRT makes without its MAE."""
-    student, pixels = transformers_detr(batch.images.device).train(), batch.images.contiguous() / 255
-    low, high = (batch.labels.boxes / far_corners(batch.sizes)).chunk(2, -1)
-    rows = zip(
-        torch.cat([(low + high) / 2, high - low], -1), batch.labels.classes, batch.labels.valid, strict=True
-    )
+    student = transformers_detr(batch.images.device).train()
+    pixels = batch.images.contiguous() / 255
+    relative_boxes = box_convert(batch.labels.boxes / far_corners(batch.sizes), "xyxy", "cxcywh")
+    rows = zip(relative_boxes, batch.labels.classes, batch.labels.valid, strict=True)
     labels: list[Any] = [
         {"boxes": boxes[valid], "class_labels": classes[valid]} for boxes, classes, valid in rows
     ]

@@ -9,6 +9,7 @@ import torch
 
 
 def now_ms(device: torch.device) -> float:
+    """The wall clock, once the device has finished its queue."""
     torch.get_device_module(device).synchronize()
     return 1000 * time.perf_counter()
 
@@ -16,7 +17,15 @@ def now_ms(device: torch.device) -> float:
 def median_ms(
     work: Callable[[], object], device: torch.device, repeats: int, calls: int = 1, warm_up: int = 1
 ) -> float:
-    """Each sample is the mean of `calls` calls, which a GPU may queue."""
+    """The median time of one call of `work`.
+
+    Args:
+        work: what to time.
+        device: where it runs.
+        repeats: the number of samples.
+        calls: each sample is the mean of this many calls, which a GPU may queue.
+        warm_up: the number of samples to discard first.
+    """
     times = []
     for _ in range(warm_up + repeats):
         started = now_ms(device)
@@ -34,11 +43,8 @@ def kernel_ms(work: Callable[[], object], calls: int = 5) -> float:
         for _ in range(calls):
             work()
         torch.cuda.synchronize()
-    return (
-        sum(event.device_time for event in profile.events() if event.device_type.name == "CUDA")
-        / calls
-        / 1000
-    )
+    microseconds = sum(event.device_time for event in profile.events() if event.device_type.name == "CUDA")
+    return microseconds / calls / 1000
 
 
 def peak_gib(device: torch.device) -> float | None:

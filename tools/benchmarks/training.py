@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import importlib.util
 import itertools
-import statistics
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 
 from daod.engine.run import build_trainer
@@ -29,11 +29,23 @@ _WARM_UP = 8
 
 @dataclass(frozen=True)
 class Case:
+    """A training workload.
+
+    Args:
+        method: the name of a config in configs/base.
+        batch: the images in a step from each of the source and the target.
+        settings: config keys to change.
+        sizes: the (height, width) that the image files take in turn.
+        boxes: the mean number of labels in an image, and of pseudo labels.
+        from_disk: whether steps read their images. Otherwise two batches in memory alternate.
+        peer: whether to time another implementation of the same passes too.
+    """
+
     method: str
     batch: int
     settings: dict[str, Any] = field(default_factory=dict)
     sizes: Sequence[Size] = (CITYSCAPES,)
-    boxes: int = 18  # per image, of both labels and pseudo labels
+    boxes: int = 18
     from_disk: bool = False
     peer: bool = False
 
@@ -74,22 +86,33 @@ for _name, _case in (("soccer", _SOCCER), ("mrt", _MRT)):
 
 
 class Finished(Exception):
-    pass
+    """Ends training without its last checkpoint and evaluation."""
 
 
 class Stopwatch(HookBase):
-    """Times the steps after a warm-up together, so that waiting for the device is not added to each."""
+    """Times the steps after a warm-up together, so that waiting for the device is not added to each.
+
+    Args:
+        warm_up: the number of steps before those that count.
+        steps: the number that count. After them it raises `Finished`.
+    """
 
     replayable = True
 
     def __init__(self, warm_up: int, steps: int) -> None:
-        self.marks, self.times = (0, warm_up, warm_up + steps), list[float]()
+        self.warm_up = warm_up
+        self.steps = steps
 
     def before_step(self) -> None:
-        if self.trainer.iter in self.marks:
-            self.times.append(now_ms(self.trainer.device))
-        if self.trainer.iter == self.marks[-1]:
-            self.labels = self.trainer.inputs[0].target.labels.valid.sum(1).tolist()
+        step = self.trainer.iter
+        if step == 0:
+            self._started = now_ms(self.trainer.device)
+        elif step == self.warm_up:
+            self._warm = now_ms(self.trainer.device)
+            self.warm_up_seconds = (self._warm - self._started) / 1000
+        elif step == self.warm_up + self.steps:
+            self.step_ms = (now_ms(self.trainer.device) - self._warm) / self.steps
+            self.pseudo_labels = self.trainer.inputs[0].target.labels.valid.sum(1).float().mean().item()
             raise Finished
 
     def after_step(self) -> None:
@@ -138,41 +161,50 @@ def prepare(case: Case, args: argparse.Namespace, folder: Path) -> tuple[Trainer
     return trainer, kept[0][0].to(args.device)
 
 
+def _stopwatch(case: Case, args: argparse.Namespace) -> Stopwatch:
+    on_gpu = args.device.type == "cuda"
+    warm_up = _WARM_UP if on_gpu else 1
+    steps = 4 * args.repeats if on_gpu else args.repeats
+    if case.from_disk:  # the loader starts with a full queue, and mixed sizes bring new shapes for a while
+        return Stopwatch(5 * warm_up, 3 * steps)
+    return Stopwatch(warm_up, steps)
+
+
+def _time_peer(
+    case: Case, args: argparse.Namespace, cfg: CfgNode, batch: Batch, half_dtype: torch.dtype | None
+) -> Iterator[list[Any]]:
+    """The peer's name, time and memory, in fp32 and in the half precision that daod used."""
+    if case.method == "soccer":
+        peer = "Detectron2"
+        build_step = peers.rcnn_step
+    elif importlib.util.find_spec("transformers"):
+        peer = "transformers"
+        build_step = peers.detr_step
+    else:
+        return
+    warm_up = 2 if args.device.type == "cuda" else 1
+    for dtype in [None] if half_dtype is None else [None, half_dtype]:
+        ms = median_ms(build_step(cfg, batch, dtype), args.device, min(args.repeats, 3), warm_up=warm_up)
+        yield [f"{peer}, {dtype or torch.float32}", ms, peak_gib(args.device)]
+
+
 def run(args: argparse.Namespace) -> Iterator[list[Any]]:
-    device, on_gpu = args.device, args.device.type == "cuda"
+    """A row of `HEADERS` for each case and implementation."""
     for name in args.cases:
         case = CASES[name]
-        # The loader starts with a full queue, and mixed sizes bring new shapes for a while.
-        warm_up, steps = (_WARM_UP, 4 * args.repeats) if on_gpu else (1, args.repeats)
-        stopwatch = Stopwatch(warm_up * (5 if case.from_disk else 1), steps * (3 if case.from_disk else 1))
+        stopwatch = _stopwatch(case, args)
         with tempfile.TemporaryDirectory() as folder:
             trainer, batch = prepare(case, args, Path(folder))
             trainer.register_hooks([stopwatch])
             with contextlib.suppress(Finished):
                 trainer.train()
-        cfg, half_dtype = trainer.cfg, trainer.half_dtype
+        cfg = trainer.cfg
+        half_dtype = trainer.half_dtype
         del trainer
-        (_, first, last), (started, warm, ended) = stopwatch.marks, stopwatch.times
-        labels = statistics.mean(stopwatch.labels)
-        yield [
-            name,
-            "daod",
-            (ended - warm) / (last - first),
-            peak_gib(device),
-            labels,
-            (warm - started) / 1000,
-        ]
-        peak_gib(device)
+        peak = peak_gib(args.device)
+        yield [name, "daod", stopwatch.step_ms, peak, stopwatch.pseudo_labels, stopwatch.warm_up_seconds]
 
-        rcnn = case.method == "soccer"
-        if case.peer and args.peers and (rcnn or importlib.util.find_spec("transformers")):
-            for dtype in dict.fromkeys([None, half_dtype]):
-                step = (peers.rcnn_step if rcnn else peers.detr_step)(cfg, batch, dtype)
-                ms = median_ms(step, device, min(args.repeats, 3), warm_up=2 if on_gpu else 1)
-                del step
-                yield [
-                    name,
-                    f"{'Detectron2' if rcnn else 'transformers'}, {dtype or torch.float32}",
-                    ms,
-                    peak_gib(device),
-                ]
+        peak_gib(args.device)  # so that the peer's peak starts from nothing
+        if case.peer and args.peers:
+            for row in _time_peer(case, args, cfg, batch, half_dtype):
+                yield [name, *row]

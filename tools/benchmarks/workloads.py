@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling.backbone.resnet import BottleneckBlock
 from PIL import Image
 from torch import nn
 
@@ -33,16 +32,30 @@ def _png(size: Size) -> bytes:
 
 
 def write_dataset(folder: Path, sizes: Sequence[Size], boxes: int, images: int) -> str:
-    """A COCO file whose images have that many boxes on average."""
-    rng, entries, annotations = np.random.default_rng(0), [], list[dict[str, Any]]()
+    """Write generated PNGs with random boxes, and return the path of their COCO file.
+
+    Args:
+        folder: must not exist.
+        sizes: the (height, width) that the images take in turn.
+        boxes: the mean number in an image.
+        images: their number.
+    """
+    rng = np.random.default_rng(0)
+    entries = []
+    annotations: list[dict[str, Any]] = []
     folder.mkdir(parents=True)
     for number in range(images):
-        height, width = size = sizes[number % len(sizes)]
-        file, first = folder / f"{number}.png", folder / f"{number % len(sizes)}.png"
-        file.hardlink_to(first) if first.exists() else file.write_bytes(_png(size))
+        height, width = sizes[number % len(sizes)]
+        file = folder / f"{number}.png"
+        if number < len(sizes):
+            file.write_bytes(_png((height, width)))
+        else:
+            file.hardlink_to(folder / f"{number % len(sizes)}.png")
         entries.append({"id": number, "file_name": file.name, "height": height, "width": width})
-        # Training needs one box of each class, even where the other images have none.
-        for _ in range(max(rng.poisson(boxes), 0 if number else CLASSES)):
+        count = rng.poisson(boxes)
+        if number == 0:  # training needs one box of each class, even where the other images have none
+            count = max(count, CLASSES)
+        for _ in range(count):
             extent = np.exp(rng.uniform(-4, -1.2, 2)) * height
             corner = rng.random(2) * ([width, height] - extent)
             ids = {"id": len(annotations) + 1, "image_id": number, "category_id": len(annotations) % CLASSES}
@@ -54,6 +67,7 @@ def write_dataset(folder: Path, sizes: Sequence[Size], boxes: int, images: int) 
 
 
 def shipped_config(name: str, device: torch.device, overrides: dict[str, Any]) -> CfgNode:
+    """configs/base/NAME.yaml, with random weights and `CLASSES` classes."""
     settings = {
         "MODEL.DEVICE": str(device),
         "MODEL.WEIGHTS": "",
@@ -69,7 +83,7 @@ def shipped_config(name: str, device: torch.device, overrides: dict[str, Any]) -
 def as_if_trained(model: nn.Module) -> None:
     """Keeps activations near 1, and scatters the attention's samples by about 3 cells."""
     for name, module in model.named_modules():
-        if isinstance(module, BottleneckBlock):
-            module.conv3.norm.weight.fill_(0.2)
+        if name.endswith("conv3.norm"):  # the last of a bottleneck block
+            module.weight.fill_(0.2)
         elif name.endswith("sampling_offsets") and isinstance(module, nn.Linear):
             module.weight.normal_(std=2 / module.in_features**0.5)
