@@ -128,14 +128,15 @@ def test_the_cache_is_used_notices_changes_and_stays_out_of_the_data(root, tmp_p
 @given(
     st.lists(st.dictionaries(st.text(max_size=3), st.text('[],"é ', max_size=4), max_size=2)),
     st.sampled_from([None, 2]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
 )
-def test_streaming_equals_parsing_whole(tmp_path_factory, items, indent):
+def test_streaming_equals_parsing_whole(tmp_path_factory, items, indent, encoding):
     path = tmp_path_factory.mktemp("json") / "list.json"
-    path.write_text(json.dumps(items, indent=indent))
-    assert list(stream_json_list(path, window=200)) == items
+    path.write_text(json.dumps(items, indent=indent, ensure_ascii=False), encoding)
+    assert list(stream_json_list(path)) == items
     path.write_text(json.dumps(items, indent=indent)[:-1])
     with pytest.raises(DaodError, match="not valid JSON"):
-        list(stream_json_list(path, window=200))
+        list(stream_json_list(path))
 
 
 def test_parallel_parsing_keeps_the_order():

@@ -1,5 +1,6 @@
 """From an entry of DATASETS to a dataset."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,28 +9,39 @@ from detectron2.data import DatasetCatalog
 from ..errors import DaodError
 from .benchmarks import BENCHMARKS
 from .dataset import Dataset
-from .readers.detect import read_path
+from .readers.data_file import DATA_FILE_SUFFIXES
+from .readers.detect import read_every_split, read_path
 from .readers.registered import read_registered
 
 
 def open_dataset(entry: str, labels: bool = True, split: str = "train") -> Dataset:
     """Read a registered name, PATH, or PATH::IMAGE_FOLDER. Without `labels` no box is loaded.
 
-    `split` is "train" for a source or target and "val" for a test set. It chooses among a YOLO YAML's splits.
+    `split` chooses among a YOLO data file's splits: "train" for a source or target, "val" for a test set.
     """
     if entry in BENCHMARKS:
         return BENCHMARKS[entry].open(labels)
     if entry in DatasetCatalog:
         return read_registered(entry, labels)
-    return replace(read_path(*located(entry), labels), name=entry)
+    return replace(read_path(*located(entry), labels, split), name=entry)
+
+
+def open_splits(entry: str) -> dict[str, Dataset]:
+    """Each split that a YOLO data file names and that is there. Any other dataset has the one name ""."""
+    if entry in DatasetCatalog:
+        return {"": open_dataset(entry)}
+    splits = read_every_split(*located(entry))
+    return {split: replace(dataset, name=entry) for split, dataset in splits.items()}
 
 
 def located(entry: str) -> tuple[Path, Path | None]:
     """The path and the image folder of an entry that is no registered name."""
-    path, *images = (Path(part).expanduser() for part in entry.split("::", 1))
+    # Path.expanduser fails on a name such as ~draft.
+    path, *images = (Path(os.path.expanduser(part)) for part in entry.split("::", 1))  # noqa: PTH111
     if not entry or not path.exists():
         raise DaodError(f"{entry}: neither an existing path nor a registered dataset")
-    if images and not images[0].is_dir():
+    may_be_list = path.suffix.lower() in DATA_FILE_SUFFIXES  # it then names one of the splits
+    if images and not (images[0].is_dir() or (may_be_list and images[0].is_file())):
         raise DaodError(f"{images[0]}: no such image folder")
     return path, images[0] if images else None
 

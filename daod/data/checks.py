@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from ..errors import DaodError
 from .dataset import Dataset, Problem
-from .images import image_size, read_image
+from .images import image_note, image_size, read_image
 
 Measure = Callable[[str, tuple[int, int]], tuple[int, ...]]
 _IMAGES_PER_TASK = 256
@@ -27,6 +27,8 @@ def with_image_sizes(dataset: Dataset, measure: Measure = image_size) -> Dataset
         for image, file in enumerate(dataset.files[start : start + _IMAGES_PER_TASK], start):
             try:
                 sizes[image] = measure(file, tuple(sizes[image].tolist()))
+                if note := image_note(file):
+                    problems.append(Problem(file, note, fatal=False))
             except DaodError as error:
                 problems.append(Problem.from_error(file, error))
         return problems
@@ -37,7 +39,7 @@ def with_image_sizes(dataset: Dataset, measure: Measure = image_size) -> Dataset
             pool.map(inspect, starts), "Checking images", len(starts), False, delay=2, disable=None
         )
         problems = [problem for result in results for problem in result]
-    return replace(dataset, sizes=sizes, problems=[*dict.fromkeys(dataset.problems + problems)]).clipped()
+    return replace(dataset, sizes=sizes).with_problems(problems).clipped()
 
 
 def fully_checked(dataset: Dataset) -> Dataset:

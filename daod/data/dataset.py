@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import unicodedata
 from array import array
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -33,6 +34,7 @@ def _tidy(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
+@functools.lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """Names with one key are one class: letter case, spacing and Unicode form don't count."""
     return _tidy(name).casefold()
@@ -48,23 +50,41 @@ def distinct_classes(names: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Dataset:
-    """I images and their M boxes, in columns: a million boxes stay small and cheap to share."""
+    """I images and their M boxes, in columns: a million boxes stay small and cheap to share.
+
+    Args:
+        name: the entry that it was opened by.
+        format: such as "COCO".
+        files: the I images' paths.
+        image_ids: the dataset's own id of each image.
+        sizes: [I, 2], height and width; 0 where neither the labels nor a check has said.
+        classes: the class names.
+        category_ids: the dataset's own id of each class.
+        box_images: [M], ascending indices into `files`.
+        box_classes: [M], indices into `classes`.
+        boxes: [M, 4], x0, y0, x1, y1 in pixels.
+        areas: [M], for COCO's small, medium and large.
+        crowd: [M] bool, regions that are neither trained on nor scored.
+        difficult: [M] bool, the `crowd` boxes that are one object each, as in Pascal VOC.
+        problems: errors and notes from reading and checking.
+        protocol: facts that results must state.
+    """
 
     name: str
     format: str
     files: list[str]
-    image_ids: list[int | str]  # the dataset's own, as are the category ids
-    sizes: np.ndarray  # [I, 2]: height and width; 0 where the labels don't say
+    image_ids: list[int | str]
+    sizes: np.ndarray
     classes: list[str]
     category_ids: list[int | str]
-    box_images: np.ndarray  # [M], ascending
-    box_classes: np.ndarray  # [M]: indices into `classes`
-    boxes: np.ndarray  # [M, 4]: x0, y0, x1, y1 in pixels
-    areas: np.ndarray  # [M]: for COCO's small, medium and large
-    crowd: np.ndarray  # [M] bool: regions that are neither trained on nor scored
-    difficult: np.ndarray  # [M] bool: the `crowd` boxes that are one object each, as in Pascal VOC
+    box_images: np.ndarray
+    box_classes: np.ndarray
+    boxes: np.ndarray
+    areas: np.ndarray
+    crowd: np.ndarray
+    difficult: np.ndarray
     problems: list[Problem] = field(default_factory=list)
-    protocol: dict[str, str] = field(default_factory=dict)  # facts that results must state
+    protocol: dict[str, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.files)
@@ -78,6 +98,9 @@ class Dataset:
     def box_counts(self) -> dict[str, int]:
         counts = np.bincount(self.box_classes[~self.crowd], minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
+
+    def with_problems(self, problems: Iterable[Problem]) -> Dataset:
+        return replace(self, problems=[*dict.fromkeys([*self.problems, *problems])])
 
     def select_boxes(self, rows: np.ndarray) -> Dataset:
         columns = ("box_images", "box_classes", "boxes", "areas", "crowd", "difficult")
@@ -118,9 +141,9 @@ class Dataset:
         return moved.select_boxes(moved.box_classes >= 0)
 
     def clipped(self) -> Dataset:
-        """With boxes cut to their images, and those without area dropped and reported."""
+        """With corners in order, boxes cut to their images, and those without area dropped and reported."""
         limits = np.tile(np.where(self.sizes > 0, self.sizes, np.inf)[self.box_images, ::-1], 2)
-        boxes = np.clip(self.boxes, 0, limits)
+        boxes = np.clip(np.sort(self.boxes.reshape(-1, 2, 2), axis=1).reshape(-1, 4), 0, limits)
         sides = boxes[:, 2:] - boxes[:, :2]
         good = (sides > 0).all(1)
         problems = [
@@ -139,8 +162,16 @@ def boxes_per_image(datasets: Sequence[Dataset]) -> np.ndarray:
 
 
 class DatasetBuilder:
+    """Collects images, classes and boxes in any order.
+
+    Args:
+        name: the label file or folder.
+        format: such as "COCO".
+    """
+
     def __init__(self, name: str | Path, format: str) -> None:
-        self.name, self.format = str(name), format
+        self.name = str(name)
+        self.format = format
         self.problems: list[Problem] = []
         self._files: list[str] = []
         self._image_ids: list[int | str] = []
@@ -183,6 +214,10 @@ class DatasetBuilder:
         self.problems.append(Problem(str(file), message, fatal))
 
     def build(self) -> Dataset:
+        return self.as_written().clipped()
+
+    def as_written(self) -> Dataset:
+        """With the boxes as they were added, even if they are reversed or outside their images."""
         rows = np.frombuffer(self._boxes, dtype=np.float64).reshape(-1, 9)
         rows = rows[np.argsort(rows[:, 0], kind="stable")]
         return Dataset(
@@ -200,4 +235,4 @@ class DatasetBuilder:
             crowd=rows[:, 7] > 0,
             difficult=rows[:, 8] > 0,
             problems=self.problems,
-        ).clipped()
+        )

@@ -8,22 +8,71 @@ from PIL import Image
 from tabulate import tabulate
 
 from ..data import Dataset
+from ..data.catalog import open_splits
+from ..data.checks import fully_checked
 from ..errors import DaodError, some_of
 from .pictures import draw_boxes, tile
 
-_SHEET_IMAGES, _SHEET_COLUMNS = 16, 4
+_SHEET_IMAGES = 16
+_SHEET_COLUMNS = 4
+_SHEET_PANEL_WIDTH = 400
 
 
-def summarise(dataset: Dataset) -> dict[str, Any]:
+class DatasetCheck:
+    """Reads every split of a dataset and decodes all its images.
+
+    Args:
+        entry: a registered name, PATH, or PATH::IMAGE_FOLDER.
+    """
+
+    def __init__(self, entry: str) -> None:
+        self.splits = {name: fully_checked(dataset) for name, dataset in open_splits(entry).items()}
+        datasets = self.splits.values()
+        self.problems = [*dict.fromkeys(problem for dataset in datasets for problem in dataset.problems)]
+        self.failed = any(problem.fatal for problem in self.problems)
+        if not any(map(len, datasets)) and not self.failed:
+            raise DaodError(f"{entry}: no images found")
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of the first split and the problems of all. "splits" has each split's figures."""
+        figures = {name: _figures(dataset) for name, dataset in self.splits.items()}
+        summary = next(iter(figures.values())) | {
+            "problems": [problem._asdict() for problem in self.problems]
+        }
+        return summary if "" in figures else summary | {"splits": figures}
+
+    def describe(self) -> str:
+        lines = []
+        for name, dataset in self.splits.items():
+            lines += [*_description(name, _figures(dataset)), ""]
+        lines += [f"{'error' if problem.fatal else 'note'}: {problem}" for problem in self.problems]
+        errors = sum(problem.fatal for problem in self.problems)
+        notes = len(self.problems) - errors
+        lines.append(f"{errors} error(s) and {notes} note(s)" if self.problems else "No problems found")
+        # Names come from the user's files and must not steer the terminal.
+        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n".join(lines))
+
+    def contact_sheet(self) -> Image.Image:
+        """Readable images, spread evenly over each split, with their boxes."""
+        count = _SHEET_IMAGES // len(self.splits)
+        panels = [panel for dataset in self.splits.values() for panel in _panels(dataset, count)]
+        if not panels:
+            raise DaodError("there is no readable image for a contact sheet")
+        return tile(panels, _SHEET_COLUMNS)
+
+
+def _figures(dataset: Dataset) -> dict[str, Any]:
     counts = dataset.box_counts()
     sides = np.sqrt((dataset.boxes[:, 2:] - dataset.boxes[:, :2]).prod(1))
     sizes = Counter(f"{width}x{height}" for height, width in dataset.sizes.tolist() if height)
+    crowds = np.column_stack([dataset.box_images, dataset.boxes])[dataset.crowd & ~dataset.difficult]
     return {
         "format": dataset.format,
         "images": len(dataset),
         "boxes": {name: count for name, count in counts.items() if count},
         "unused_classes": [name for name, count in counts.items() if not count],
-        "crowd_regions": int(dataset.crowd.sum()),
+        "crowd_regions": len(np.unique(crowds, axis=0)),  # a region may be there for every class
+        "difficult_boxes": int(dataset.difficult.sum()),
         "images_without_boxes": len(dataset) - len(np.unique(dataset.box_images)),
         "image_sizes": dict(sizes.most_common()),
         "box_sizes": {
@@ -34,18 +83,19 @@ def summarise(dataset: Dataset) -> dict[str, Any]:
             if counts[name]
         },
         "protocol": dataset.protocol,
-        "problems": [problem._asdict() for problem in dataset.problems],
     }
 
 
-def describe(summary: dict[str, Any]) -> str:
+def _description(split: str, summary: dict[str, Any]) -> list[str]:
     sizes = [f"{size} ({count})" for size, count in summary["image_sizes"].items()]
     facts = {
+        "Split": split,
         "Format": summary["format"],
         "Images": f"{summary['images']}, of which {summary['images_without_boxes']} have no boxes",
         "Image sizes": some_of(sizes, 5),
         "Boxes": str(sum(summary["boxes"].values())),
         "Crowd regions": summary["crowd_regions"],
+        "Difficult boxes": summary["difficult_boxes"],
         "Unused classes": ", ".join(summary["unused_classes"]),
         **{name.capitalize(): value for name, value in summary["protocol"].items()},
     }
@@ -55,25 +105,20 @@ def describe(summary: dict[str, Any]) -> str:
             "",
             tabulate(rows, ["class", "boxes", "min √area, px", "median", "max"], disable_numparse=[0]),
         ]
-    problems = summary["problems"]
-    lines += ["", *(f"{'error' if p['fatal'] else 'note'}: {p['file']}: {p['message']}" for p in problems)]
-    errors = sum(problem["fatal"] for problem in problems)
-    lines.append(
-        f"{errors} error(s) and {len(problems) - errors} note(s)" if problems else "No problems found"
-    )
-    # Names come from the user's files and must not steer the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n".join(lines))
+    return lines
 
 
-def contact_sheet(dataset: Dataset) -> Image.Image:
-    """Readable images, spread evenly over the dataset, with their boxes."""
+def _panels(dataset: Dataset, count: int) -> list[Image.Image]:
     broken = {problem.file for problem in dataset.problems if problem.fatal}
-    if not (readable := [image for image, file in enumerate(dataset.files) if file not in broken]):
-        raise DaodError(f"{dataset.name}: no readable image for a contact sheet")
+    readable = [image for image, file in enumerate(dataset.files) if file not in broken]
     panels = []
-    for position in np.linspace(0, len(readable) - 1, min(len(readable), _SHEET_IMAGES)).astype(int):
+    for position in np.linspace(0, len(readable) - 1, min(len(readable), count)).astype(int):
         image = readable[position]
-        name, rows = dataset.files[image].rpartition("/")[2], dataset.box_rows(image)
-        boxes, classes = dataset.boxes[rows], dataset.box_classes[rows].tolist()
-        panels.append(draw_boxes(dataset.pixels(image), boxes, classes, dataset.classes, name, 400))
-    return tile(panels, _SHEET_COLUMNS)
+        name = dataset.files[image].rpartition("/")[2]
+        rows = dataset.box_rows(image)
+        classes = dataset.box_classes[rows].tolist()
+        pixels = dataset.pixels(image)
+        panels.append(
+            draw_boxes(pixels, dataset.boxes[rows], classes, dataset.classes, name, _SHEET_PANEL_WIDTH)
+        )
+    return panels

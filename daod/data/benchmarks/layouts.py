@@ -22,10 +22,16 @@ def _root() -> Path:
 
 
 def _missing(expected: str, download: str) -> DaodError:
-    return DaodError(
-        f"missing data: expected {_root()}/{expected}. Download {download} and unpack it in "
-        f"{_root()}/{expected.partition('/')[0]}, or point DETECTRON2_DATASETS at the folder that holds it"
+    name = expected.partition("/")[0]
+    # BDD100K's archives bring their top folder with them; the others don't.
+    place = _root() if name == "bdd100k" else _root() / name
+    advice = (
+        f"Download {download} and unpack it in {place}, "
+        f"or point DETECTRON2_DATASETS at the folder that holds {name}/"
     )
+    if name == "bdd100k":
+        advice += ". An archive whose top folder is 100k or labels goes inside bdd100k/"
+    return DaodError(f"missing data: expected {_root()}/{expected}. {advice}")
 
 
 def _files(
@@ -38,7 +44,8 @@ def _files(
 
 def cityscapes(split: str, fog: str | None, labels: bool) -> Dataset:
     """`fog` is None for the clear images, a density such as "0.02", or "all"."""
-    folder, archive = ("leftImg8bit_foggy", "trainvaltest_foggy") if fog else ("leftImg8bit", "trainvaltest")
+    folder = "leftImg8bit_foggy" if fog else "leftImg8bit"
+    archive = "trainvaltest_foggy" if fog else "trainvaltest"
     ending = {None: "_leftImg8bit.png", "all": ".png"}.get(fog, f"_foggy_beta_{fog}.png")
     site = " from cityscapes-dataset.com"
     images = _files(

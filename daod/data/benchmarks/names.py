@@ -18,10 +18,19 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Benchmark:
+    """A named set of one of the papers.
+
+    Args:
+        name: in Detectron2's catalog.
+        read: gives the set, with or without labels.
+        classes: those that are kept, in order.
+        images: how many the official download has.
+    """
+
     name: str
     read: Callable[[bool], Dataset]
     classes: Sequence[str]
-    images: int | None = None  # in the official download
+    images: int | None = None
 
     def open(self, labels: bool = True) -> Dataset:
         dataset = self.read(labels)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from ...errors import DaodError
-from ..dataset import Dataset, DatasetBuilder
-from .files import MAX_SMALL_BYTES, expecting, read_json, stream_json_list
+from ..dataset import Dataset, DatasetBuilder, class_key
+from .conventions import CORNERS, checked
+from .files import MAX_SMALL_BYTES, expecting, is_true, read_json, require_fields, stream_json_list
 from .named_images import locate_all
 from .parallel import parse_all
 
@@ -28,20 +29,28 @@ class _Frame(NamedTuple):
     boxes: list[tuple[int, list[float], bool]]
 
 
-def _frame(labels: bool, entry: dict[str, Any]) -> _Frame:
-    objects = (
-        (entry["frames"][0].get("objects") if entry.get("frames") else entry.get("labels"))
-        if labels
-        else None
+def _objects(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    if entry.get("frames"):
+        return entry["frames"][0].get("objects") or []
+    return entry.get("labels") or []
+
+
+def _is_ignored(item: dict[str, Any]) -> bool:
+    return class_key(item["category"]) in _IGNORE_REGIONS or is_true(
+        (item.get("attributes") or {}).get("crowd")
     )
+
+
+def _frame(labels: bool, entry: dict[str, Any]) -> _Frame:
+    objects = _objects(entry) if labels else []
     boxes = [
         (
-            _CLASS_INDEX[item["category"]],
+            _CLASS_INDEX[class_key(item["category"])],
             [float(item["box2d"][corner]) for corner in ("x1", "y1", "x2", "y2")],
-            item["category"] in _IGNORE_REGIONS or bool((item.get("attributes") or {}).get("crowd")),
+            _is_ignored(item),
         )
-        for item in objects or []
-        if item.get("box2d") and item["category"] in _CLASS_INDEX
+        for item in objects
+        if item.get("box2d") and class_key(item["category"]) in _CLASS_INDEX
     ]
     name = entry["name"]
     return _Frame(
@@ -59,6 +68,7 @@ def _frames(files: Sequence[str], per_image: bool, labels: bool) -> Iterator[_Fr
         entries: Iterable[Any] = stream_json_list(Path(files[0]))
         with expecting("BDD100K", files[0]):
             for entry in tqdm(entries, "Reading labels", leave=False, unit=" frames", delay=1, mininterval=1):
+                require_fields(entry, ["name"], "a frame")
                 with expecting("BDD100K", f"{files[0]}, frame {entry['name']}"):
                     frame = _frame(labels, entry)
                 yield frame
@@ -73,7 +83,8 @@ def read_bdd100k(
     files: Sequence[str], per_image: bool, images: Path | None, labels: bool, time_of_day: str | None = None
 ) -> Dataset:
     """Frames without labels are kept as empty. An image without a frame has no time of day and is not."""
-    builder, names = DatasetBuilder(files[0], "BDD100K"), list[str]()
+    builder = DatasetBuilder(files[0], "BDD100K")
+    names: list[str] = []
     for name in CLASSES if labels else ():
         builder.add_class(name)
     for frame in _frames(files, per_image, labels):
@@ -83,4 +94,4 @@ def read_bdd100k(
             names.append(frame.image)
     for file in locate_all(builder, Path(files[0]), names, images):
         builder.add_image(file)
-    return builder.build()
+    return checked(builder, CORNERS)

@@ -1,148 +1,180 @@
-"""Telling a path's format from its content, and reading it."""
+"""From a path to the dataset that it names."""
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
-from . import cityscapes
-from .bdd100k import read_bdd100k
-from .coco import read_coco
-from .files import (
-    IMAGE_SUFFIXES,
-    MAX_JSON_BYTES,
-    MAX_STREAMED_BYTES,
-    list_files,
-    read_text,
-    reading,
-    stem,
-    suffix,
-)
+from .contents import Contents, read_contents, read_json_labels
+from .data_file import DATA_FILE_SUFFIXES, DataFile, read_data_file
+from .files import by_folder, containing, list_files, suffix
 from .folder import unlabelled
-from .locate import ImageFolder, images_for, swapped
-from .voc import read_voc
-from .yolo import read_yolo
+from .foreign import refuse_foreign
+from .image_list import label_folder, labels_of, listed_images, listed_names
+from .locate import ImageFolder
+from .spelling import is_role
+from .split_paths import Splits, find_splits
+from .splits import choose_split, missing_split_message, read_split, split_files
+from .yolo import has_yolo_rows, read_yolo
 
-_SNIFFED_FILES, _SNIFFED_BYTES = 20, 2**16
-# Text files that exports put beside YOLO's labels.
-_NOT_LABELS = re.compile(
-    r"readme.*|licen[cs]e|classes|labelmap|notes?|train|val(id(ation)?)?|test|trainval|default"
-)
+_DATA_FILE = rb"""\b(names|nc)["']?\s*[:=]"""
 
 
-def read_path(path: Path, images: Path | None, labels: bool) -> Dataset:
+def read_path(path: Path, images: Path | None, labels: bool, split: str) -> Dataset:
+    """`split` chooses among the splits of a YOLO data file, be it the path or in the folder."""
     if path.is_dir():
-        return _read_folder(path, images, labels)
+        return _read_folder(Contents(path), images, labels, split)
     kind = suffix(path.name)
     if kind == ".json":
-        if _ends(str(path)).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"["):
-            return read_bdd100k([str(path)], False, images, labels)
-        return read_coco(path, images, labels)
-    if kind in (".yaml", ".yml", ".data"):
-        return _read_folder(path.parent, images, labels)
+        return read_json_labels(path, images, labels)
+    if kind in DATA_FILE_SUFFIXES:
+        return _read_data_file(read_data_file(path), images, labels, split)
     if kind == ".txt":
         return _read_image_list(path, images, labels)
+    refuse_foreign([str(path)])
     raise DaodError(
         f"{path}: expected a folder, a COCO .json file, YOLO's data.yaml or a .txt list of images"
     )
 
 
-def _ends(file: str) -> bytes:
-    """A file's first and last bytes. Dropping zeros lets ASCII words show in UTF-16 too."""
-    with reading(file, MAX_STREAMED_BYTES) as path, path.open("rb") as stream:
-        head = stream.read(_SNIFFED_BYTES)
-        stream.seek(max(stream.seek(0, os.SEEK_END) - _SNIFFED_BYTES, len(head)))
-        return (head + stream.read()).replace(b"\0", b"")
-
-
-def _containing(files: list[str], pattern: bytes) -> list[str]:
-    return [file for file in files[:_SNIFFED_FILES] if re.search(pattern, _ends(file))]
-
-
-def _by_kind(folder: Path) -> dict[str, list[str]]:
-    files = defaultdict(list)
-    for file in list_files(folder, {*IMAGE_SUFFIXES, ".json", ".xml", ".txt"}):
-        if file.endswith(cityscapes.LABEL_SUFFIX):
-            files["instances"].append(file)
-        elif "_gtFine_" not in file:
-            files["images" if suffix(file) in IMAGE_SUFFIXES else suffix(file)].append(file)
-    return files
-
-
-def _read_folder(folder: Path, images: Path | None, labels: bool) -> Dataset:
-    files, name = _by_kind(folder), str(folder)
-    if not labels and files["images"] and not images:
-        own = list_files(folder / "JPEGImages", IMAGE_SUFFIXES)  # VOC's masks lie beside it
-        return unlabelled(name, own or files["images"])
-    readers = _readers(folder, files, images, labels)
-    if not readers and not images:  # the folder may be the images of labels beside it
-        other = swapped(folder, "images", "labels") or swapped(folder, "JPEGImages", "Annotations")
-        readers = _readers(other, _by_kind(other), folder, labels) if other else {}
-    if len(readers) > 1:
-        raise DaodError(
-            f"{folder} holds several sets of labels; give the path of one: {some_of(list(readers), 6)}"
+def read_every_split(path: Path, images: Path | None) -> dict[str, Dataset]:
+    """By name. A dataset without splits, or with a named image folder, has the one name ""."""
+    if images or not (path.is_dir() or suffix(path.name) in DATA_FILE_SUFFIXES):
+        return {"": read_path(path, images, True, "train")}
+    if path.is_dir():
+        contents = Contents(path)
+        splits = _governing(contents, _described(contents), labels=True)
+        if splits is None:
+            return {"": _read_folder(contents, None, True, "train")}
+    else:
+        splits = find_splits(read_data_file(path))
+        if not splits.found:
+            return {"": read_path(path, None, True, "train")}
+    datasets = {split: read_split(splits, split, None, True) for split in splits.found}
+    first = next(iter(datasets))
+    # A folder with a single split may be all that was downloaded.
+    needs_train = path.is_file() or len(datasets) > 1
+    absent = [
+        Problem(
+            str(splits.data_file.path), missing_split_message(splits, split), split == "train" and needs_train
         )
-    if readers:
-        return next(iter(readers.values()))()
-    dataset = unlabelled(name, files["images"])
-    if labels and (unread := files[".json"] + files[".xml"]):
-        message = f"not COCO, Pascal VOC or YOLO labels, so not read: {some_of(unread)}"
-        dataset.problems.append(Problem(name, message, fatal=not len(dataset)))
+        for split in splits.missing
+    ]
+    return datasets | {first: datasets[first].with_problems(absent)}
+
+
+def _read_data_file(data_file: DataFile, images: Path | None, labels: bool, split: str) -> Dataset:
+    if not data_file.splits:
+        return read_contents(Contents(data_file.path.parent), images, labels, data_file)
+    return _read_splits(find_splits(data_file), images, labels, split, for_folder=False)
+
+
+def _read_splits(splits: Splits, images: Path | None, labels: bool, split: str, for_folder: bool) -> Dataset:
+    if images:
+        named = [name for name, paths in splits.found.items() if images.resolve() in map(Path.resolve, paths)]
+        if named:
+            name = split if split in named else named[0]
+            paths = [path for path in splits.found[name] if path.resolve() == images.resolve()]
+            return read_split(replace(splits, found=splits.found | {name: paths}), name, None, labels)
+        if not images.is_dir():
+            raise DaodError(f"{images}: no such image folder, and no split of {splits.data_file.path}")
+        if len(splits.data_file.splits) == 1 and not splits.found:
+            return read_contents(Contents(splits.root), images, labels, replace(splits.data_file, splits={}))
+    return read_split(splits, choose_split(splits, split, for_folder or bool(images), labels), images, labels)
+
+
+def _described(contents: Contents) -> list[Splits]:
+    """The different datasets with splits that the folder's data files describe in it."""
+    folder = contents.folder
+    described = _splits_within(folder, contents.data_files)
+    if not described and is_role(folder.absolute().name):  # images/ or labels/ of a dataset
+        above = folder.absolute().parent
+        beside = _splits_within(above, list_files(above, DATA_FILE_SUFFIXES, recursive=False))
+        described = [splits for splits in beside if _spans_splits(splits, folder)]
+    return described
+
+
+def _splits_within(folder: Path, data_files: list[str]) -> list[Splits]:
+    distinct: dict[str, Splits] = {}
+    for group in by_folder(data_files).values():
+        for file in containing(group, _DATA_FILE):
+            splits = find_splits(read_data_file(Path(file)), within=folder)
+            if splits.found:
+                distinct.setdefault(repr((splits.found, splits.data_file.names)), splits)
+    return list(distinct.values())
+
+
+def _spans_splits(splits: Splits, folder: Path) -> bool:
+    """Whether this folder of images, or of their labels, has a subfolder for each of several splits."""
+    paths = {path for paths in splits.found.values() for path in paths}
+    places = {path if folder.name.casefold() != "labels" else label_folder(path) for path in paths}
+    return len(places) > 1 and all(folder.resolve() in place.resolve().parents for place in places)
+
+
+def _governing(contents: Contents, described: list[Splits], labels: bool) -> Splits | None:
+    """The data file that the folder stands for: the one at its top, or that of all its images."""
+    folder = contents.folder.absolute()
+    on_top = [
+        splits for splits in described if splits.data_file.path.absolute().parent in (folder, folder.parent)
+    ]
+    if len(on_top) > 1:
+        files = some_of([splits.data_file.path for splits in on_top], 6)
+        raise DaodError(f"{contents.folder} holds data files that differ; give the path of one: {files}")
+    if on_top:
+        splits = on_top[0]
+    elif len(described) == 1 and _holds_all(described[0].root, contents.pictures):
+        splits = described[0]
+    else:
+        return None
+    has_other_labels = labels and (contents.json or contents.xml) and not has_yolo_rows(contents.texts)
+    return None if has_other_labels else splits
+
+
+def _holds_all(root: Path, pictures: list[str]) -> bool:
+    return all(Path(folder).resolve().is_relative_to(root.resolve()) for folder in by_folder(pictures))
+
+
+def _read_folder(contents: Contents, images: Path | None, labels: bool, split: str) -> Dataset:
+    described = _described(contents)
+    if splits := _governing(contents, described, labels):
+        return _read_splits(splits, images, labels, split, for_folder=True)
+    dataset = read_contents(contents, images, labels)
+    for splits in described:
+        dataset = _without_other_splits(dataset, splits, split)
     return dataset
 
 
-def _readers(
-    folder: Path, files: dict[str, list[str]], images: Path | None, labels: bool
-) -> dict[str, Callable[[], Dataset]]:
-    """A reader for each set of labels in the folder, under a description of it."""
-    name, readers = str(folder), dict[str, Callable[[], Dataset]]()
-
-    def pictures() -> ImageFolder:
-        return ImageFolder(images) if images else images_for(folder)
-
-    def unless_unlabelled(read: Callable[[], Dataset]) -> Callable[[], Dataset]:
-        return read if labels else lambda: unlabelled(name, pictures().files)
-
-    for file in _containing(files[".json"], rb'"(file_name|bbox|annotations)"\s*:|^\s*\[[\s\S]*"box2d"'):
-        readers[file] = lambda file=file: read_path(Path(file), images, labels)  # type: ignore[misc]
-    if not files["instances"] and _containing(files[".json"], rb'^\s*\{[\s\S]*"frames"\s*:'):
-        readers["BDD100K files"] = lambda: read_bdd100k(
-            files[".json"], True, images or pictures().root, labels
-        )
-    if files["instances"]:
-        scenes = list_files(images, IMAGE_SUFFIXES) if images else files["images"]
-        readers["Cityscapes"] = unless_unlabelled(
-            lambda: cityscapes.read_cityscapes(name, scenes, files["instances"])
-        )
-    if xml := _containing(files[".xml"], rb"<annotation[\s>]"):
-        readers[f"Pascal VOC in {Path(xml[0]).parent}"] = unless_unlabelled(
-            lambda: read_voc(name, files[".xml"], pictures())
-        )
-    stems = {stem(file) for file in files["images"]} if files[".txt"] else set()
-    texts = [file for file in files[".txt"] if stem(file) in stems or not _NOT_LABELS.fullmatch(stem(file))]
-    texts = [file for file in texts if "/ImageSets/" not in file]
-    if any(stem(file) in stems for file in texts) or _containing(
-        texts, rb"(?m)^\W*\d+([ \t]+-?\d*[.,]\d+){4}"
-    ):
-        readers[f"YOLO in {Path(texts[0]).parent}"] = unless_unlabelled(
-            lambda: read_yolo(folder, texts, pictures())
-        )
-    return readers
+def _without_other_splits(dataset: Dataset, splits: Splits, split: str) -> Dataset:
+    """For a folder that holds a described dataset among other things."""
+    if len(splits.data_file.splits) == 1:
+        return dataset
+    pictures = {name: set(split_files(splits, name, labels=False)[0]) for name in splits.found}
+    others = set().union(*pictures.values()) - pictures.get(split, set())
+    kept = {file for file in dataset.files if os.path.abspath(file) not in others}  # noqa: PTH100
+    if len(kept) == len(dataset):
+        return dataset
+    message = f"left out {len(dataset) - len(kept)} image(s) that are not of its {split} split"
+    return dataset.select_images(kept).with_problems(
+        [Problem(str(splits.data_file.path), message, fatal=False)]
+    )
 
 
 def _read_image_list(path: Path, images: Path | None, labels: bool) -> Dataset:
-    """One split of a dataset: VOC's ImageSets/Main/train.txt, or YOLO's train.txt."""
-    parents = path.absolute().parents
-    whole = _read_folder(parents[2] if parents[0].parent.name == "ImageSets" else path.parent, images, labels)
-    folder = ImageFolder(path.parent, whole.files)
-    lines = [line.strip() for line in read_text(path, MAX_JSON_BYTES).splitlines() if line.strip()]
-    # A bare name gets a suffix, so that a dot inside it is not taken for one.
-    found = {
-        line: folder.partners(line if suffix(line) in IMAGE_SUFFIXES else f"{line}.jpg") for line in lines
-    }
-    if unclear := [line for line, files in found.items() if len(files) != 1]:
+    """One split of a dataset: YOLO's train.txt, or a list of names in VOC's or KITTI's ImageSets."""
+    sets = next((folder for folder in path.absolute().parents[:2] if folder.name == "ImageSets"), None)
+    root = sets.parent if sets else path.parent
+    if not sets and not images:
+        pictures, problems = listed_images(path, root)
+        if pictures and Path(pictures[0]).is_file():
+            if not labels:
+                return unlabelled(str(path), pictures).with_problems(problems)
+            if has_yolo_rows(texts := labels_of(pictures)):
+                listing = DataFile(path, {}, splits={"train": [str(path)]})
+                return read_yolo(root, texts, ImageFolder(root, pictures), listing).with_problems(problems)
+    whole = read_contents(Contents(root), images, labels)
+    folder = ImageFolder(root, whole.files)
+    found = {name: folder.named(name) for name in listed_names(path)}
+    if unclear := [name for name, files in found.items() if len(files) != 1]:
         raise DaodError(f"{path}: found no single labelled image for {some_of(unclear)}")
     return whole.select_images({files[0] for files in found.values()})

@@ -1,29 +1,54 @@
 """Finding and reading the files of a dataset."""
 
+import codecs
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...errors import DaodError
+import ijson
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+from ...errors import DaodError, some_of
+
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".j2k", ".png", ".apng", ".gif", ".webp"),
+    *(".bmp", ".dib", ".tif", ".tiff", ".pbm", ".pgm", ".ppm", ".pnm"),
+}
+# Pictures that must be converted first.
+UNREADABLE_SUFFIXES = {
+    *(".heic", ".heif", ".hif", ".avif", ".jxl", ".jxr", ".jpx", ".jpf", ".tga", ".pcx", ".qoi", ".psd"),
+    *(".exr", ".hdr", ".pfm", ".dcm", ".fits", ".svg"),
+    *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw"),
+}
+PICTURE_SUFFIXES = IMAGE_SUFFIXES | UNREADABLE_SUFFIXES
 MAX_JSON_BYTES = 2**30  # for a file that is parsed whole
 MAX_STREAMED_BYTES = 8 * 2**30
 MAX_SMALL_BYTES = 16 * 2**20  # for one image's labels, or a list of classes
+_SNIFFED_FILES = 20
+_SNIFFED_BYTES = 2**16
 
 
 def suffix(path: str) -> str:
     return path[path.rfind(".") :].lower()
 
 
-def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
-    """Sorted paths at any depth, through links, without hidden files and archive debris."""
-    found, seen = [], set()
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def list_files(folder: Path, suffixes: Collection[str], recursive: bool = True) -> list[str]:
+    """Sorted paths, through links, without hidden files and archive debris."""
+    found = []
+    seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
             folders.clear()
@@ -31,6 +56,8 @@ def list_files(folder: Path, suffixes: Collection[str]) -> list[str]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
         found += [f"{parent}/{name}" for name in names if name[0] != "." and suffix(name) in suffixes]
+        if not recursive:
+            break
     return sorted(found)
 
 
@@ -70,20 +97,53 @@ def read_json(path: str | Path, limit: int = MAX_JSON_BYTES) -> Any:
         return json.loads(file.read_bytes())
 
 
-def stream_json_list(path: Path, window: int = MAX_SMALL_BYTES) -> Iterator[Any]:
-    """The objects of a top-level JSON list, one by one. No object may be longer than `window`."""
-    decode, gap = json.JSONDecoder().raw_decode, re.compile(r"[\s,\[]*")
-    with reading(path, MAX_STREAMED_BYTES) as file, file.open(encoding="utf-8-sig") as stream:
-        text, at = "", 0
-        while True:
-            if len(text) - at < window and (more := stream.read(window)):
-                text, at = text[at:] + more, 0
-                continue
-            at = gap.match(text, at).end()  # type: ignore[union-attr]
-            if text.startswith("]", at):
-                return
-            item, at = decode(text, at)
-            yield item
+def stream_json_list(path: Path) -> Iterator[Any]:
+    """The items of a top-level JSON list, one by one."""
+    with reading(path, MAX_STREAMED_BYTES) as file, file.open("rb") as stream:
+        if stream.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            stream.seek(0)
+        try:
+            yield from ijson.items(stream, "item", use_float=True)
+        except ijson.JSONError as error:
+            reason = " ".join(str(error).split())
+            raise DaodError(f"{path}: not valid JSON in UTF-8: {reason}") from error
+
+
+def ends(file: str | Path) -> bytes:
+    """A file's first and last bytes, to tell its format by. Dropping zeros shows ASCII words in UTF-16."""
+    with reading(file, MAX_STREAMED_BYTES) as path, path.open("rb") as stream:
+        head = stream.read(_SNIFFED_BYTES)
+        stream.seek(max(stream.seek(0, os.SEEK_END) - _SNIFFED_BYTES, len(head)))
+        return (head + stream.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+
+
+def containing(files: Sequence[str], pattern: bytes) -> list[str]:
+    """Those of the first few files whose `ends` match."""
+    return [file for file in files[:_SNIFFED_FILES] if re.search(pattern, ends(file))]
+
+
+def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
+    folders = defaultdict(list)
+    for file in files:
+        folders[folder_of(file)].append(file)
+    return dict(folders)
+
+
+def require_fields(entry: Any, wanted: Sequence[str], what: str) -> None:
+    """For use inside `expecting`. `what` names the entry, as in "image number 3"."""
+    if not isinstance(entry, dict):
+        raise ValueError(f"{what} must be an object with {', '.join(wanted)}, not {str(entry)[:40]!r}")
+    for field in wanted:
+        if field not in entry:
+            raise ValueError(
+                f"{what} lacks the field {field!r}: it has {some_of(list(entry), 10) or 'no keys'}, "
+                f"and needs {', '.join(wanted)}"
+            )
+
+
+def is_true(value: Any) -> bool:
+    """A flag, as labelling tools spell it."""
+    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 @contextmanager
