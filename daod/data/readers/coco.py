@@ -93,6 +93,8 @@ def _add_boxes(builder: DatasetBuilder, content: dict[str, Any], image_index: di
     annotations = content.get("annotations") or []
     used = {id_key(entry["category_id"]) for entry in annotations}
     for category in content.get("categories") or []:
+        if category["name"] is None or not str(category["name"]).strip():
+            raise ValueError(f"category {category['id']} has no name")
         # Roboflow's unused category 0 may have a real one's name, and must not lend it its id.
         index = builder.add_class(str(category["name"]), category["id"], id_key(category["id"]) in used)
         if class_index.setdefault(id_key(category["id"]), index) != index:

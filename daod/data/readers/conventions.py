@@ -18,7 +18,7 @@ _MEASURED_IMAGES = 300  # where the labels state no sizes
 _SLACK = 0.01  # of the image's side, for rounding
 _ENOUGH_OUTSIDE = 3  # boxes over the edge; fewer may be slips
 _FAR_OUTSIDE = 0.1  # of the image's side: one such box is enough if all fit as corners
-_ENOUGH_REVERSED = 10  # boxes with reversed corners; fewer may have been drawn backwards
+_MANY = 10  # boxes with a fault that a few may have by chance, such as being drawn backwards
 
 
 class Convention(NamedTuple):
@@ -95,7 +95,7 @@ def convention_problem(dataset: Dataset, stated: Convention, in_shares: bool = F
     boxes = dataset.boxes[known]
     limits = np.tile(sides[known], 2)
     finding = (
-        _in_percent(boxes, limits)
+        _in_percent(_numbers(boxes, stated), limits)
         or _in_another_order(boxes, limits, stated)
         or _areas_of_corners(boxes, dataset.areas[known], stated)
         or _mostly_outside(boxes, limits)
@@ -141,14 +141,14 @@ def _shares_problem(dataset: Dataset, stated: Convention) -> Problem | None:
     )
 
 
-def _in_percent(boxes: np.ndarray, limits: np.ndarray) -> str | None:
-    """Many different boxes that fill the first 100×100 pixels of far larger images, and never leave them."""
-    if boxes.max() > 101 or np.median(limits, axis=0).min() < 200 or boxes[:, 2:].max(0).min() < 60:
+def _in_percent(numbers: np.ndarray, limits: np.ndarray) -> str | None:
+    """Many different boxes in far larger images, whose numbers come near 100 and never pass it."""
+    if not 60 <= numbers.max() <= 101 or np.median(limits, axis=0).min() < 200:
         return None
-    distinct = np.unique(boxes, axis=0)
+    distinct = np.unique(numbers, axis=0)
     if len(distinct) < 12 and _has_fractions(distinct).sum() < 4:
         return None
-    return "no box reaches beyond 100, so these look like percent of the image, not pixels"
+    return "no number of a box is over 100, so these look like percent of the image, not pixels"
 
 
 def _overhang(boxes: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -166,7 +166,7 @@ def _in_another_order(boxes: np.ndarray, limits: np.ndarray, stated: Convention)
     overhang = _overhang(boxes, limits)
     slack = np.where(limits[:, 0] > 1, np.maximum(_SLACK, 1 / limits.min(1)), _SLACK)  # at least a pixel
     outside = overhang > slack
-    if outside.sum() >= _ENOUGH_OUTSIDE or _reversed(boxes).sum() >= _ENOUGH_REVERSED:
+    if outside.sum() >= _ENOUGH_OUTSIDE or _reversed(boxes).sum() >= _MANY:
         candidates: Sequence[Convention] = _CONVENTIONS
     elif overhang.max() > _FAR_OUTSIDE:
         candidates = [CORNERS]
@@ -200,8 +200,10 @@ def _areas_of_corners(boxes: np.ndarray, areas: np.ndarray, stated: Convention) 
 def _mostly_outside(boxes: np.ndarray, limits: np.ndarray) -> str | None:
     outside = (np.minimum(boxes[:, :2], boxes[:, 2:]) >= limits[:, :2]).any(1)
     if outside.sum() < _ENOUGH_OUTSIDE or outside.mean() < 0.25:
-        return None
+        outside = _overhang(boxes, limits) > _FAR_OUTSIDE
+        if outside.sum() < _MANY or outside.mean() < 0.5:
+            return None
     return (
-        f"{outside.sum()} of {len(boxes)} boxes lie wholly outside their image, "
+        f"{outside.sum()} of {len(boxes)} boxes reach far outside their image, "
         "so they seem to be in other units or for larger images"
     )

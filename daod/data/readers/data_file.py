@@ -1,5 +1,7 @@
 """YOLO's data.yaml and Darknet's obj.data: class names, and where each split is said to be."""
 
+import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,12 +9,14 @@ from typing import Any
 import yaml
 
 from ...errors import DaodError
-from .files import read_text
+from .files import containing, read_text
 from .spelling import on_disk, split_named
 
 SPLITS = ("train", "val", "test")
 DATA_FILE_SUFFIXES = (".yaml", ".yml", ".data")
 _NAME_FILES = ("data.yaml", "*.yaml", "*.yml", "*.names", "classes.txt", "_darknet.labels")
+_CLASS_KEY = rb"(?im)(^|[{,])\W?(names|nc)\W{0,3}[:=]"
+_SPLIT_KEY = rb"(?m)^(train|val|valid)\s*[:=]"
 _EMPTY = ("", "~", "null", "none")
 
 
@@ -49,12 +53,22 @@ def read_data_file(path: Path) -> DataFile:
         if "<<" in content and isinstance(content["<<"], dict):  # BaseLoader does not merge
             content = content["<<"] | content
         names = _numbered(content.get("names") or [])
-        if not names and "nc" not in content and any(isinstance(content.get(key), dict) for key in SPLITS):
-            return DataFile(path, {})  # the settings of some program
         root = "".join(_paths("path", content.get("path", ""))[:1])
         return DataFile(path, names, "kpt_shape" in content, root, _splits(content), "roboflow" in content)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise DaodError(f"{path}: not a valid YOLO data file: {' '.join(str(error).split())}") from error
+
+
+def data_files_among(files: Sequence[str]) -> list[DataFile]:
+    """Of the YAML and .data files in one folder, those that are no other program's settings."""
+    found = []
+    for file in files:
+        if containing([file], _CLASS_KEY):
+            found.append(read_data_file(Path(file)))
+        elif containing([file], _SPLIT_KEY):
+            with contextlib.suppress(DaodError):
+                found.append(read_data_file(Path(file)))
+    return found
 
 
 def _numbered(names: Any) -> dict[int, str]:
@@ -101,9 +115,12 @@ def _read_name_list(path: Path) -> DataFile:
 def class_list_in(folder: Path) -> DataFile | None:
     """The file in this very folder that lists the classes."""
     for pattern in _NAME_FILES:
-        read = read_data_file if pattern.endswith("ml") else _read_name_list
         files = [file for file in sorted(folder.glob(pattern)) if not file.name.startswith(".")]
-        found = [content for content in map(read, files) if content.names]
+        if pattern.endswith((".yaml", ".yml")):
+            contents = data_files_among([str(file) for file in files])
+        else:
+            contents = [_read_name_list(file) for file in files]
+        found = [content for content in contents if content.names]
         if any(other.names != found[0].names for other in found):
             listed = ", ".join(other.path.name for other in found)
             raise DaodError(f"{folder}: {listed} list different classes; give the path of one")

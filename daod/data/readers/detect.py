@@ -7,8 +7,8 @@ from pathlib import Path
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
 from .contents import Contents, read_contents, read_json_labels
-from .data_file import DATA_FILE_SUFFIXES, DataFile, read_data_file
-from .files import by_folder, containing, list_files, suffix
+from .data_file import DATA_FILE_SUFFIXES, DataFile, data_files_among, read_data_file
+from .files import by_folder, list_files, suffix
 from .folder import unlabelled
 from .foreign import refuse_foreign
 from .image_list import label_folder, labels_of, listed_images, listed_names
@@ -18,7 +18,7 @@ from .split_paths import Splits, find_splits
 from .splits import choose_split, missing_split_message, read_split, split_files
 from .yolo import has_yolo_rows, read_yolo
 
-_DATA_FILE = rb"""\b(names|nc)["']?\s*[:=]"""
+_DATA_FILES_PER_FOLDER = 50  # more are labels of some other format
 
 
 def read_path(path: Path, images: Path | None, labels: bool, split: str) -> Dataset:
@@ -65,6 +65,8 @@ def read_every_split(path: Path, images: Path | None) -> dict[str, Dataset]:
 
 
 def _read_data_file(data_file: DataFile, images: Path | None, labels: bool, split: str) -> Dataset:
+    if not data_file.splits and not data_file.names:
+        raise DaodError(f"{data_file.path}: not a YOLO data file: it has neither 'names' nor 'train'")
     if not data_file.splits:
         return read_contents(Contents(data_file.path.parent), images, labels, data_file)
     return _read_splits(find_splits(data_file), images, labels, split, for_folder=False)
@@ -98,8 +100,8 @@ def _described(contents: Contents) -> list[Splits]:
 def _splits_within(folder: Path, data_files: list[str]) -> list[Splits]:
     distinct: dict[str, Splits] = {}
     for group in by_folder(data_files).values():
-        for file in containing(group, _DATA_FILE):
-            splits = find_splits(read_data_file(Path(file)), within=folder)
+        for data_file in data_files_among(group[:_DATA_FILES_PER_FOLDER]):
+            splits = find_splits(data_file, within=folder)
             if splits.found:
                 distinct.setdefault(repr((splits.found, splits.data_file.names)), splits)
     return list(distinct.values())

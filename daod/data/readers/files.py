@@ -114,7 +114,8 @@ def ends(file: str | Path) -> bytes:
     with reading(file, MAX_STREAMED_BYTES) as path, path.open("rb") as stream:
         head = stream.read(_SNIFFED_BYTES)
         stream.seek(max(stream.seek(0, os.SEEK_END) - _SNIFFED_BYTES, len(head)))
-        return (head + stream.read()).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+        content = (head + stream.read()).replace(b"\0", b"").replace(b"\r", b"\n")
+    return content.lstrip(b"\xef\xbb\xbf\xff\xfe \t\n")  # byte-order marks and white space
 
 
 def containing(files: Sequence[str], pattern: bytes) -> list[str]:

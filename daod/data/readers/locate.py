@@ -66,6 +66,11 @@ class ImageFolder:
                     return files
         return []
 
+    def may_be_at_top(self, file: str, name: str) -> bool:
+        """Whether `file` is in no set's folder, and the folders in `name` may be another computer's."""
+        wanted = _trail(folder_of(name.replace("\\", "/")))
+        return not _without_roles(self._trail_inside(file)) and self._may_be_named(file, name, wanted)
+
     def partners(self, label_file: str) -> list[str]:
         """The images named like a label file; of several, those whose folders are named most alike."""
         if not (files := self._with_stem_of(label_file) or self._with_stem_of(spellings(label_file)[-1])):

@@ -103,8 +103,10 @@ def match_all(
         found = fits[number]
         if len(found) > 1:
             if id(found) not in unclaimed:
-                unclaimed[id(found)] = [file for file in found if file not in owners] or found
-            found = unclaimed[id(found)]
+                unclaimed[id(found)] = [file for file in found if file not in owners]
+            rest = unclaimed[id(found)]
+            if len(rest) == 1 and folder.may_be_at_top(rest[0], name):
+                found = rest
         if len(found) == 1:
             files[number] = found[0]
             others = {owners.setdefault(found[0], name), rivals.get(found[0], name)} - {name}

@@ -1,5 +1,6 @@
 """Recognising what daod itself wrote into a folder of the user's data."""
 
+import filecmp
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -89,10 +90,11 @@ def _has_frames(folder: str) -> bool:
 
 
 def _look_alike(first: str, second: str) -> bool:
-    """Whether most pixels differ by no more than JPEG's noise."""
+    """Whether most pixels differ by no more than JPEG's noise, though the files are not copies."""
     try:
         pixels = read_image(first).astype(np.int16)
-        return bool(np.median(np.abs(pixels - read_image(second, pixels.shape[:2]))) <= 3)
+        differences = np.abs(pixels - read_image(second, pixels.shape[:2])).max(2)
+        return bool(np.median(differences) <= 3) and not filecmp.cmp(first, second, shallow=False)
     except DaodError:
         return False
 

@@ -1,6 +1,5 @@
 """Reading one split of a dataset that a YOLO data file describes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from .files import PICTURE_SUFFIXES, list_files, suffix
 from .folder import list_pictures, unlabelled
 from .image_list import label_folder, labels_of, listed_images
 from .locate import ImageFolder
-from .spelling import plain_stem
 from .split_paths import Splits
 from .yolo import label_texts, read_yolo
 
@@ -48,10 +46,10 @@ def _pictures_at(path: Path, root: Path) -> tuple[list[str], list[Problem]]:
 
 def _held_out_inside(splits: Splits, split: str, folder: Path) -> set[str]:
     """The images of the other splits that a folder of the train split contains."""
-    others = [path for name, paths in splits.found.items() if name != split for path in paths]
-    inner = [path for path in others if path.is_file() or folder in path.parents]
     if split != "train" or folder.is_file():
         return set()
+    others = [path for name, paths in splits.found.items() if name != split for path in paths]
+    inner = [path for path in others if path.is_file() or folder in path.parents]
     return {
         file
         for path in inner
@@ -82,25 +80,26 @@ def split_files(splits: Splits, split: str, labels: bool) -> tuple[list[str], li
     return list(dict.fromkeys(pictures)), list(dict.fromkeys(texts)), problems
 
 
-def _in_other_folder(pictures: Sequence[str], folder: Path) -> ImageFolder:
-    """The versions in `folder` of a split's images, such as foggy ones."""
+def _in_other_folder(splits: Splits, split: str, folder: Path) -> tuple[ImageFolder, list[str]]:
+    """The versions in `folder` of a split's images, such as foggy ones, and the split's label files."""
+    pictures, texts, _ = split_files(splits, split, labels=True)
+    if not texts:  # a list's images may be absent, and then show no way to their labels
+        candidates = ImageFolder(splits.root, label_texts(list_files(splits.root, {".txt"}), pictures))
+        texts = sorted({text for picture in pictures for text in candidates.partners(picture)})
     other = ImageFolder(folder)
-    if not pictures:
-        return other
-    return ImageFolder(folder, sorted({file for picture in pictures for file in other.partners(picture)}))
+    versions = {file for original in pictures or texts for file in other.partners(original)}
+    return ImageFolder(folder, sorted(versions)), texts
 
 
 def read_split(splits: Splits, split: str, images: Path | None, labels: bool) -> Dataset:
     """With `images`, the split's labels are for the images of the same names in that folder."""
-    pictures, texts, problems = split_files(splits, split, labels)
-    folder = _in_other_folder(pictures, images) if images else ImageFolder(splits.root, pictures)
-    if images and labels and not texts:  # the listed images are absent, so they show no way to their labels
-        stems = {plain_stem(file) for file in pictures}
-        candidates = ImageFolder(
-            splits.root, [f for f in list_files(splits.root, {".txt"}) if plain_stem(f) in stems]
-        )
-        texts = sorted({text for picture in pictures for text in candidates.partners(picture)})
-    if texts:
+    if images:
+        folder, texts = _in_other_folder(splits, split, images)
+        problems = splits.notes[split]
+    else:
+        pictures, texts, problems = split_files(splits, split, labels)
+        folder = ImageFolder(splits.root, pictures)
+    if labels and texts:
         dataset = read_yolo(splits.root, texts, folder, splits.data_file)
     else:
         dataset = unlabelled(str(splits.data_file.path), folder.pictures)
