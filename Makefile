@@ -28,6 +28,6 @@ $(ENV)/.created: environment.yml tools/create_env.py
 	$(PIP_INSTALL) $(FROM_PYPI)
 	touch $@
 
-$(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml $(wildcard csrc/*/*)
+$(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml bin/daod $(wildcard csrc/*/*)
 	$(PIP_INSTALL) --no-build-isolation --editable .
 	touch $@

@@ -7,14 +7,14 @@ dependencies:
   - pytorch >=2.10
   - torchvision
   - av >=14.1
-  - filelock
+  - filelock >=3.30
   - huggingface_hub
   - jinja2
   - onnx
   - onnxruntime
-  - onnxscript
-  - opencv
-  - pillow >=10
+  - onnxscript >=0.5.6
+  - opencv >=4.13
+  - pillow >=10.1
   - pycocotools
   - safetensors
   - scipy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 RowsT = TypeVar("RowsT", bound="Rows")
+_REGIONS_AT_ONCE = 8  # bounds the memory: an image has hundreds of thousands of anchors
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,18 @@ class Rows:
         changed: dict[str, Any] = {}
         for field in fields(self):
             value = getattr(self, field.name)
-            if isinstance(value, Rows | Tensor):
-                changed[field.name] = value.map(function) if isinstance(value, Rows) else function(value)
+            if isinstance(value, Rows):
+                changed[field.name] = value.map(function)
+            elif isinstance(value, Tensor):
+                changed[field.name] = function(value)
         return replace(self, **changed)
 
     def tensors(self) -> Iterator[Tensor]:
         for value in vars(self).values():
-            yield from value.tensors() if isinstance(value, Rows) else [value] * isinstance(value, Tensor)
+            if isinstance(value, Rows):
+                yield from value.tensors()
+            elif isinstance(value, Tensor):
+                yield value
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
@@ -51,24 +58,48 @@ def _reading_is_free(tensor: Tensor) -> bool:
     return tensor.device.type == "cpu" and not torch.compiler.is_exporting()
 
 
+def _widened(tensor: Tensor, slots: int) -> Tensor:
+    """[B, slots, ...] from [B, N, ...], with zeros in the new slots."""
+    trailing = (0, 0) * (tensor.dim() - 2)
+    return F.pad(tensor, (*trailing, 0, slots - tensor.shape[1]))
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    slots = max(part.shape[1] for part in parts)
+    return torch.cat([_widened(part, slots) for part in parts])
+
+
+def pad_rows(rows: Sequence[Tensor], multiple: int) -> Tensor:
+    """[B, N, ...] from each image's [n, ...]. N is a positive multiple of `multiple`, so few shapes occur."""
+    slots = round_up(max(*map(len, rows), 1), multiple)
+    return torch.cat([_widened(own[None], slots) for own in rows])
+
+
 @dataclass(frozen=True)
 class Labels(Rows):
-    """Ground truth, pseudo labels or detections. Only slots marked `valid` mean anything."""
+    """Ground truth, pseudo labels or detections. Only slots marked `valid` mean anything.
 
-    boxes: Tensor  # [B, N, 4]: x0, y0, x1, y1 in the pixels of the batch
-    classes: Tensor  # [B, N] int64
-    valid: Tensor  # [B, N] bool
-    scores: Tensor | None = None  # [B, N]
+    Attributes:
+        boxes: [B, N, 4]: x0, y0, x1, y1 in the pixels of the batch.
+        classes: [B, N] int64.
+        valid: [B, N] bool.
+        scores: [B, N]. A detector's losses weigh each label by its score; None stands for 1.
+        ignored: [B, R, 4]: regions, such as crowds, that are not taught as background. Unused slots are 0.
+    """
+
+    boxes: Tensor
+    classes: Tensor
+    valid: Tensor
+    scores: Tensor | None = None
+    ignored: Tensor | None = None
 
     @staticmethod
     def pad(boxes: Sequence[Tensor], classes: Sequence[Tensor], multiple: int = 8) -> Labels:
-        """From each image's boxes [n, 4] and classes [n]. Few distinct widths keep shapes stable."""
-        counts = torch.tensor([len(image_classes) for image_classes in classes])
-        width = round_up(max(int(counts.max()), 1), multiple)
+        """From each image's boxes [n, 4] and classes [n]."""
         return Labels(
-            torch.stack([F.pad(rows.float(), (0, 0, 0, width - len(rows))) for rows in boxes]),
-            torch.stack([F.pad(rows.long(), (0, width - len(rows))) for rows in classes]),
-            torch.arange(width) < counts[:, None],
+            pad_rows([own.float() for own in boxes], multiple),
+            pad_rows([own.long() for own in classes], multiple),
+            pad_rows([torch.ones_like(own, dtype=torch.bool) for own in classes], multiple),
         )
 
     @staticmethod
@@ -78,35 +109,77 @@ class Labels(Rows):
 
     @staticmethod
     def cat(parts: Sequence[Labels]) -> Labels:
-        """Stack the images of several batches, without their scores."""
-        width = max(part.valid.shape[1] for part in parts)
-        missing = [(part, width - part.valid.shape[1]) for part in parts]
+        """Stack the images of several batches."""
+        scores = ignored = None
+        if any(part.scores is not None for part in parts):
+            scores = _joined([part.weights for part in parts])
+        if any(part.ignored is not None for part in parts):
+            ignored = _joined([part.boxes[:, :0] if part.ignored is None else part.ignored for part in parts])
         return Labels(
-            torch.cat([F.pad(part.boxes, (0, 0, 0, extra)) for part, extra in missing]),
-            torch.cat([F.pad(part.classes, (0, extra)) for part, extra in missing]),
-            torch.cat([F.pad(part.valid, (0, extra)) for part, extra in missing]),
+            _joined([part.boxes for part in parts]),
+            _joined([part.classes for part in parts]),
+            _joined([part.valid for part in parts]),
+            scores,
+            ignored,
         )
+
+    @property
+    def weights(self) -> Tensor:
+        """[B, N]: how much each label counts in a loss."""
+        return self.valid.float() if self.scores is None else self.scores * self.valid
+
+    def hardened(self) -> Labels:
+        """With every label counting in full, whatever its score."""
+        return Labels(self.boxes, self.classes, self.valid, ignored=self.ignored)
 
     def keep(self, wanted: Tensor) -> Labels:
         """Only the slots where `wanted` [B, N] holds."""
         kept = replace(self, valid=self.valid & wanted)
         if not _reading_is_free(wanted):
             return kept
-        width = max(int((kept.valid.any(0) * torch.arange(1, wanted.shape[1] + 1)).max()), 1)
-        return kept.map(lambda tensor: tensor[:, :width])
+        used = kept.valid.any(0).nonzero()
+        slots = int(used.max()) + 1 if len(used) else 1
+        return replace(kept.map(lambda tensor: tensor[:, :slots]), ignored=self.ignored)
+
+    def ignoring(self, doubtful: Tensor) -> Labels:
+        """With the labels where `doubtful` [B, N] holds turned into regions to ignore."""
+        regions = self.boxes * (self.valid & doubtful)[..., None]
+        if self.ignored is not None:
+            regions = torch.cat([self.ignored, regions], 1)
+        return replace(self.keep(~doubtful), ignored=regions)
+
+    def ignores(self, boxes: Tensor) -> Tensor:
+        """[B, A] bool: which of the `boxes`, [A, 4] or [B, A, 4], lie over half inside a region to ignore."""
+        covered = self.valid.new_zeros(len(self), boxes.shape[-2])
+        if self.ignored is None:
+            return covered
+        low, high = boxes[..., None, :2], boxes[..., None, 2:]
+        half_area = (high - low).prod(-1) / 2
+        for regions in self.ignored[:, None].split(_REGIONS_AT_ONCE, 2):
+            common = (high.minimum(regions[..., 2:]) - low.maximum(regions[..., :2])).clamp(min=0)
+            covered |= (common.prod(-1) > half_area).any(-1)
+        return covered
 
 
 @dataclass(frozen=True)
 class Batch(Rows):
-    """Images of one domain, padded at the right and bottom."""
+    """Images of one stream, padded at the right and bottom.
 
-    images: Tensor  # [B, 3, H, W] uint8 RGB: the weak view (resized, cropped and flipped)
-    sizes: Tensor  # [B, 2] int64: height and width without the padding
-    keys: Tensor  # [B] int32: seeds for daod.layers.keyed_uniform
-    labels: Labels  # ground truth on the source; on the target pseudo labels, or none
-    strong: Tensor | None = None  # like `images`, after photometric augmentation
-    # [B]: boxes per image over the whole step. A loss that is divided by the number of boxes uses
-    # it, so that accumulation and the number of ranks don't change the gradient.
+    Attributes:
+        images: [B, 3, H, W] uint8 RGB: the weak view (resized, cropped and flipped).
+        sizes: [B, 2] int64: height and width without the padding.
+        keys: [B] int32: seeds for `daod.layers.keyed_uniform`.
+        labels: the ground truth. The target has pseudo labels, or none.
+        strong: like `images`, after photometric augmentation.
+        mean_boxes: [B]: boxes per image over the whole step. A loss that is divided by the number of boxes
+            uses it, so that accumulation and the number of ranks don't change the gradient.
+    """
+
+    images: Tensor
+    sizes: Tensor
+    keys: Tensor
+    labels: Labels
+    strong: Tensor | None = None
     mean_boxes: Tensor | None = None
 
     @property
@@ -130,4 +203,4 @@ def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
 
 
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return math.ceil(value / multiple) * multiple

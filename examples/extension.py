@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.layers import ShapeSpec
@@ -17,8 +18,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from daod.cli import main
-from daod.methods import Stage, StepInputs
-from daod.modeling import PaddedRCNN
+from daod.methods import Method, Stage, StepInputs
+from daod.modeling import Detector
 from daod.structures import Batch, Labels
 
 
@@ -60,7 +61,7 @@ for split in (("bright", 0, 190), ("dim", 1, 110), ("dim_test", 2, 110)):
 
 
 @META_ARCH_REGISTRY.register()
-class MeanTeacher(PaddedRCNN):
+class MeanTeacher(Method):
     """The teacher's confident detections are the labels of the augmented target."""
 
     replayable = True
@@ -68,16 +69,18 @@ class MeanTeacher(PaddedRCNN):
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         return [
             Stage("burn-in", 0, burn_in=True),
-            Stage("teaching", burn_in, loads_target=True, pseudo_labels=True),
+            Stage("teaching", burn_in, streams=("source", "target"), pseudo_labels=True),
         ]
 
-    def pseudo_labels(self, teacher: PaddedRCNN, target: Batch) -> Labels:
-        return teacher.detections(target.images, target.sizes, min_score=0.8)
+    def pseudo_labels(self, teacher: Detector, target: Batch) -> Labels:
+        return teacher.detections(target.images, target.sizes, min_score=teacher.usual_threshold)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        losses, target = super().losses(inputs), inputs.target
-        total = sum(self.labelled_losses(target.student_view, target).values()) if target else 0
-        return losses | {"loss_target": losses["loss_cls"].new_zeros(()) + total}
+        losses = self.detector.losses(inputs.source)
+        on_target = inputs.source.sizes.new_zeros((), dtype=torch.float32)
+        if inputs.target is not None:
+            on_target = sum(self.detector.losses(inputs.target).values(), on_target)
+        return losses | {"loss_target": on_target}
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 _BASE_: ../configs/demo.yaml
 MODEL:
   META_ARCHITECTURE: MeanTeacher
+  DETECTOR: PaddedRCNN
   BACKBONE: {NAME: ThreeConvs}
 DATASETS:
   TRAIN: [bars_bright]

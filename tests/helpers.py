@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 from daod import load_config
 from daod.config import as_overrides
 from daod.engine.run import build_trainer
+from daod.methods import StepInputs
 from daod.structures import Batch, Labels
 
 ROOT = Path(__file__).parent.parent
@@ -128,6 +129,11 @@ def random_batch(counts, seed=0, size=(48, 64)):
         labels,
         mean_boxes=torch.full((len(counts),), max(sum(counts), 1) / len(counts)),
     )
+
+
+def step_inputs(step, stage, source, target=None, teacher=None):
+    batches = {"source": source} if target is None else {"source": source, "target": target}
+    return StepInputs(step, stage, batches, teacher)
 
 
 def gradient(model, loss):

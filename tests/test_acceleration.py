@@ -132,7 +132,7 @@ def test_replayed_steps_equal_plain_ones(run_config, base, monkeypatch):
 def test_the_predictor_gives_the_detectors_own_boxes(base, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     cfg = base({"MODEL.DEVICE": device, "TEST.AMP": False})
-    detector = build_method(cfg).eval()
+    detector = build_method(cfg).detector.eval()
     predictor = BatchPredictor(cfg, detector)
     for _ in range(6):
         images = [torch.randint(256, (3, *size), dtype=torch.uint8) for size in ((48, 64), (40, 70))]

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import assert_identical, finished, gradient, random_batch, snapshot, tiny_aldi
+from helpers import assert_identical, finished, gradient, random_batch, snapshot, step_inputs, tiny_aldi
 
-from daod.methods import StepInputs, build_method, build_teacher
+from daod.methods import build_detector, build_method
 from daod.methods.aldi.distillation import anchor_distillation, roi_distillation
 from daod.methods.aldi.erasing import erased
 from daod.modeling.rcnn.roi_heads import BoxOutputs
@@ -40,12 +40,12 @@ def step(overrides=None, boxes=(2, 0), same_teacher=False):
     cfg = tiny_aldi(overrides)
     source, target = random_batch(boxes), random_batch([0, 0], seed=1)
     model = build_method(cfg)
-    teacher = build_teacher(cfg, model)
+    teacher = build_detector(cfg)
     if same_teacher:
         teacher.load_state_dict(model.state_dict())
     with torch.no_grad():
         target = replace(target, labels=model.pseudo_labels(teacher, target))
-    return model, model(StepInputs(0, model.plan(8, 0)[-1], source, target, teacher))
+    return model, model(step_inputs(0, model.plan(8, 0)[-1], source, target, teacher))
 
 
 def test_a_student_that_equals_its_teacher_and_sees_the_same_has_nothing_to_learn():

@@ -11,8 +11,7 @@ from helpers import ROOT, SHARED, TINY, needs_shared
 from daod import load_config
 from daod.cli import main
 from daod.cli.arguments import METHODS, parse
-from daod.config import as_overrides, default_config, flatten
-from daod.methods.validation import validate
+from daod.config import as_overrides, default_config, flatten, validate
 from daod.recipes.planning import RECIPES
 
 

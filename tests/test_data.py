@@ -9,7 +9,7 @@ from helpers import assert_identical, edit_json, tiny_config, write_coco
 from PIL import ImageColor
 
 from daod import DaodError
-from daod.data import PairedBatches, load_domains, open_dataset
+from daod.data import StepBatches, Stream, load_domains, open_dataset
 
 
 def domains(train, target=(), test=()):
@@ -92,7 +92,7 @@ def test_test_images_in_the_source_are_refused_and_in_the_target_stated(tmp_path
 def loader(tmp_path, overrides):
     cfg = tiny_config(overrides)
     loaded = domains([tmp_path / "source.json"], [tmp_path / "source"])
-    return PairedBatches(cfg, loaded.source, loaded.target, 32)
+    return StepBatches(cfg, {name: Stream(cfg, name, sets) for name, sets in loaded.streams.items()}, 32)
 
 
 @pytest.mark.parametrize("crop", [False, True])
@@ -108,7 +108,7 @@ def test_boxes_follow_their_pixels(tmp_path, crop):
         [ImageColor.getrgb(name) for name in ("red", "green", "blue")],
     )
     for step in range(6):
-        source, target = batches[step][0]
+        source, target = batches[step][0].values()
         assert (len(source), len(target)) == (2, 3) and not target.labels.valid.any()
         assert source.images.shape[2:] == target.images.shape[2:] and source.images.shape[3] % 32 == 0
         for image, slot in source.labels.valid.nonzero():
@@ -121,11 +121,11 @@ def test_an_epoch_holds_each_image_once_and_a_step_depends_on_its_number_alone(t
     write_coco(tmp_path / "source")
     batches = loader(tmp_path, {})
     sums = [
-        [int(image.sum()) for step in steps for image in batches[step][0][0].images]
+        [int(image.sum()) for step in steps for image in batches[step][0]["source"].images]
         for steps in ((0, 1, 2), (3, 4, 5))
     ]
     assert len(set(sums[0])) == 6 and sorted(sums[0]) == sorted(sums[1]) and sums[0] != sums[1]
-    assert_identical(batches[4][0][1].images, loader(tmp_path, {})[4][0][1].images)
+    assert_identical(batches[4][0]["target"].images, loader(tmp_path, {})[4][0]["target"].images)
 
 
 @pytest.mark.parametrize(("filtering", "empty"), [(False, 5), (True, 0)])
@@ -134,7 +134,7 @@ def test_empty_images_are_kept_by_default_and_crowds_are_not_trained_on(tmp_path
     edit_json(path, lambda content: [box.update(iscrowd=1) for box in content["annotations"][2:]])
     source, _ = loader(
         tmp_path, {"SOLVER.IMS_PER_BATCH": 6, "DATALOADER.FILTER_EMPTY_ANNOTATIONS": filtering}
-    )[0][0]
+    )[0][0].values()
     assert (~source.labels.valid.any(1)).sum() == empty
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.engine import DefaultPredictor
-from helpers import finished, gradient, random_batch, random_boxes, tiny_mrt
+from helpers import finished, gradient, random_batch, random_boxes, step_inputs, tiny_mrt
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import generalized_box_iou
@@ -14,7 +14,7 @@ from daod import load_config
 from daod.data.images import read_image
 from daod.layers.assignment import assign
 from daod.layers.boxes import generalised_iou
-from daod.methods import Stage, StepInputs, build_method
+from daod.methods import Stage, build_method
 from daod.modeling.detr.criterion import Predictions, SetCriterion
 from daod.structures import Labels
 
@@ -53,11 +53,13 @@ def test_the_loss_by_hand():
 def test_no_boxes_more_boxes_than_queries_and_empty_boxes_are_finite(counts):
     model, batch = build_method(tiny_mrt(PLAIN)), random_batch(counts)
     batch.labels.boxes[0, 0] = 7
-    assert gradient(model, sum(model(StepInputs(0, Stage("test", 0), batch)).values())).isfinite().all()
+    assert gradient(model, sum(model(step_inputs(0, Stage("test", 0), batch)).values())).isfinite().all()
 
 
 def test_the_initial_sampling_pattern():
-    attention = build_method(tiny_mrt(PLAIN | {"MODEL.DETR.NUM_HEADS": 8})).decoder.layers[1].cross_attn
+    attention = (
+        build_method(tiny_mrt(PLAIN | {"MODEL.DETR.NUM_HEADS": 8})).detector.decoder.layers[1].cross_attn
+    )
     offsets = attention.sampling_offsets.bias.view(8, 3, 4, 2)
     torch.testing.assert_close(offsets[3, 1], torch.tensor([[-1.0, 1], [-2, 2], [-3, 3], [-4, 4]]))
     assert not attention.sampling_offsets.weight.any() and not attention.attention_weights.weight.any()

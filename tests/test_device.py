@@ -7,11 +7,11 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
-from helpers import every_method, random_batch
+from helpers import every_method, random_batch, step_inputs
 
 from daod.data import Photometric
 from daod.data.style import restyled
-from daod.methods import StepInputs, build_method, build_teacher
+from daod.methods import build_detector, build_method
 
 META = torch.device("meta")
 
@@ -35,8 +35,8 @@ def test_a_step_stays_on_its_device(base, monkeypatch):
     cfg = base({"MODEL.DEVICE": "meta", "MODEL.RPN.BOUNDARY_THRESH": 0})
     model, augment = build_method(cfg), Photometric(0.5, (0.4, 0.4, 0.4, 0.1), 0.5, 0.5, (0.1, 2))
     source, target = (augment(random_batch([2, 0]).to(META)) for _ in range(2))
-    source, teacher = restyled(source, target, 0.5), build_teacher(cfg, model)
+    source, teacher = restyled(source, target, 0.5), build_detector(cfg)
     target = replace(target, labels=model.pseudo_labels(teacher, target))
-    losses = model(StepInputs(4, model.plan(8, 0)[-1], source, target, teacher))
+    losses = model(step_inputs(4, model.plan(8, 0)[-1], source, target, teacher))
     sum(losses.values()).backward()
     assert all(p.grad is not None and p.grad.is_meta for p in model.parameters() if p.requires_grad)

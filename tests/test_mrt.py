@@ -3,10 +3,20 @@ from math import log, sqrt
 
 import pytest
 import torch
-from helpers import ROOT, assert_identical, finished, gradient, logged, random_batch, snapshot, tiny_mrt
+from helpers import (
+    ROOT,
+    assert_identical,
+    finished,
+    gradient,
+    logged,
+    random_batch,
+    snapshot,
+    step_inputs,
+    tiny_mrt,
+)
 
 from daod import load_config
-from daod.methods import StepInputs, build_method
+from daod.methods import build_method
 from daod.methods.mrt.discriminators import Discriminators, domain_loss
 from daod.methods.mrt.schedule import Schedule
 from daod.methods.mrt.thresholds import Thresholds
@@ -23,7 +33,7 @@ def mrt(overrides=None):
 def step(model, number=TEACHING_STEP, source=None, target=None):
     stage = [stage for stage in model.plan(8, 0) if stage.start <= number][-1]
     source, target = source or random_batch((2, 3), 1), target or random_batch((2, 1), 2)
-    return model(StepInputs(number, stage, source, target if stage.loads_target else None))
+    return model(step_inputs(number, stage, source, target if "target" in stage.streams else None))
 
 
 def test_each_stage_has_its_losses_under_the_same_names():
@@ -51,9 +61,9 @@ def test_the_mae_gradient_reaches_the_encoder_and_backbone_but_not_the_detectors
     loss = step(model, MAE_STEP)["loss_mae"]
     assert all(
         gradient(part, loss).norm() > 1e-6
-        for part in (model.encoder, model.input_proj, model.backbone, model.mae)
+        for part in (model.detector.encoder, model.detector.input_proj, model.detector.backbone, model.mae)
     )
-    assert not gradient(model.decoder, loss).any()
+    assert not gradient(model.detector.decoder, loss).any()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +89,7 @@ def test_the_mae_loss_covers_all_cells_but_the_padding_at_any_size():
     model = mrt({"MRT.MAE.RATIO": 1.0})
     torch.nn.init.zeros_(model.mae.output.weight)
     torch.nn.init.ones_(model.mae.output.bias)
-    features, pyramid = model.embed(
+    features, pyramid = model.detector.embed(
         random_batch((0, 0), size=(56, 40)).images, torch.tensor([[56, 40], [24, 40]])
     )
     wanted = torch.full_like(features, 3.0).requires_grad_()
@@ -183,14 +193,14 @@ def test_retraining_resets_exactly_its_parts_and_never_the_teacher(
     for number in (1, 2, 3, 5, 7):
         assert_identical(before[number], after[number - 1])
     assert_identical(snapshot(trainer.student), after[7][0])
-    assert trainer.optimizer.state[trainer.student.encoder.level_embed]["step"] == 4
+    assert trainer.optimizer.state[trainer.student.detector.encoder.level_embed]["step"] == 4
 
 
 def test_stage_changes(run_config):
     seen, mae = [], []
 
     def record(trainer):
-        inputs, layer = trainer.inputs[0], trainer.student.decoder.layers[0]
+        inputs, layer = trainer.inputs[0], trainer.student.detector.decoder.layers[0]
         steps = int(trainer.optimizer.state[layer.linear1.weight]["step"])
         size, rate = inputs.source.sizes[0, 0].item(), round(trainer.storage.latest()["lr"][0] * 1e5)
         seen.append(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import SHARED, assert_identical, needs_shared
+from helpers import SHARED, assert_identical, needs_shared, step_inputs
 from torchvision.ops import box_convert
 
 from daod import load_config
@@ -15,7 +15,7 @@ from daod.checkpoint.weight_files import read_weights
 from daod.checkpoint.weights import load_weights
 from daod.cli import main
 from daod.data.images import read_image
-from daod.methods import Stage, StepInputs, build_method
+from daod.methods import Stage, build_method
 from daod.methods.mrt.thresholds import Thresholds
 from daod.modeling.detr.transformer import set_dropout
 from daod.structures import Batch, Labels
@@ -73,13 +73,13 @@ def batch(folder, expected):
 
 
 def test_logits_and_boxes(model, batch, expected):
-    predictions = model.predict(batch.images, batch.sizes)
+    predictions = model.detector.predict(batch.images, batch.sizes)
     torch.testing.assert_close(predictions.logits, expected["logits"], **CLOSE)
     torch.testing.assert_close(predictions.boxes, expected["boxes"], **CLOSE)
 
 
 def test_losses(model, batch, expected):
-    losses = model.losses(StepInputs(0, Stage("test", 0), batch))
+    losses = model.losses(step_inputs(0, Stage("test", 0), batch))
     for name, weight in (("loss_class", 2), ("loss_l1", 5), ("loss_giou", 2)):
         assert losses[name].item() / weight == pytest.approx(expected[name].item(), abs=1e-3)
     assert sum(losses.values()).item() == pytest.approx(expected["loss"].item(), abs=1e-3)
@@ -87,7 +87,7 @@ def test_losses(model, batch, expected):
 
 def test_pseudo_labels(model, batch, expected):
     thresholds = Thresholds(9, expected["threshold"].item(), 0.9, 0.5, 0, 1)
-    labels = thresholds.select(*model.detect(batch.images, batch.sizes), nms_iou=0.7)
+    labels = thresholds.select(*model.detector.detect(batch.images, batch.sizes), nms_iou=0.7)
     for row, name in enumerate("ab"):
         boxes = labels.boxes[row, labels.valid[row]] / batch.sizes[row].flip(0).repeat(2)
         assert len(boxes) > 0
@@ -102,7 +102,7 @@ def test_inference_on_mixed_sizes_gives_the_best_pairs(model, batch, expected):
         {"image": batch.images[0]},
         {"image": batch.images[1, :, :300, :500], "height": 600, "width": 1000},
     ]
-    found = model.inference(inputs)[1]["instances"]
+    found = model.detector.inference(inputs)[1]["instances"]
     best = expected["logits"][-1, 1].sigmoid().flatten().topk(100)
     torch.testing.assert_close(found.scores, best.values, **CLOSE)
     box = box_convert(expected["boxes"][-1, 1, best.indices[0] // 9], "cxcywh", "xyxy").clamp(0, 1)

@@ -5,12 +5,12 @@ import torch
 from detectron2.modeling.matcher import Matcher
 from detectron2.structures import Boxes, pairwise_iou
 from detectron2.utils.events import EventStorage
-from helpers import gradient, random_batch, random_boxes, tiny_config
+from helpers import gradient, random_batch, random_boxes, step_inputs, tiny_config
 from hypothesis import given
 from hypothesis import strategies as st
 
 from daod import DaodError
-from daod.methods import Stage, StepInputs, build_method
+from daod.methods import Stage, build_method
 from daod.modeling.rcnn.sampling import match, sample
 from daod.structures import Labels
 
@@ -20,7 +20,7 @@ def twins(overrides):
         build_method(tiny_config({"MODEL.META_ARCHITECTURE": name, **overrides}))
         for name in ("PaddedRCNN", "GeneralizedRCNN")
     )
-    stock.network.load_state_dict(ours.state_dict())
+    stock.load_state_dict(ours.state_dict())
     return ours, stock
 
 
@@ -66,7 +66,7 @@ def test_losses_and_gradients_equal_detectron2s(overrides):
     ours, stock = twins(quotas | {"MODEL.RPN.POST_NMS_TOPK_TRAIN": 20} | overrides)
     batch = random_batch([3, 3])
     batch.sizes[1] = torch.tensor([44, 52])
-    inputs = StepInputs(0, Stage("test", 0), batch)
+    inputs = step_inputs(0, Stage("test", 0), batch)
     with EventStorage():
         actual, expected = ours(inputs), stock(inputs)
     torch.testing.assert_close(actual, expected)
@@ -79,7 +79,7 @@ def test_padded_detections_equal_detectron2s():
     batch = random_batch([0, 0])
     with torch.no_grad():
         found, results = (
-            ours.detections(batch.images, batch.sizes),
+            ours.detector.detections(batch.images, batch.sizes),
             stock([{"image": image} for image in batch.images]),
         )
     for image, result in enumerate(results):

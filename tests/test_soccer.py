@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import ROOT, assert_identical, gradient, random_batch, snapshot, tiny_config
+from helpers import ROOT, assert_identical, gradient, random_batch, snapshot, step_inputs, tiny_config
 
 from daod import DaodError, load_config
-from daod.methods import Stage, StepInputs, build_method, build_teacher
+from daod.methods import Stage, build_detector, build_method
 from daod.structures import Labels
 
-ADAPTING = Stage("adaptation", 0, loads_target=True, pseudo_labels=True)
+ADAPTING = Stage("adaptation", 0, ("source", "target"), pseudo_labels=True)
 WEIGHTS = list(tiny_config().SOCCER.LOSS_WEIGHTS)
 
 
@@ -20,7 +20,7 @@ def soccer(overrides=None):
 
 
 def step(model, source=(2, 3), target=(2, 1)):
-    return model(StepInputs(0, ADAPTING, random_batch(source, 1), random_batch(target, 2)))
+    return model(step_inputs(0, ADAPTING, random_batch(source, 1), random_batch(target, 2)))
 
 
 @pytest.mark.parametrize("name", ["loss_inter_cls", "loss_inter_reg"])
@@ -28,8 +28,8 @@ def test_inter_ccr_trains_the_backbone_and_the_box_head(name):
     model = soccer()
     loss = step(model)[name]
     assert loss > 0
-    assert gradient(model.backbone, loss).norm() > 1e-5
-    assert gradient(model.roi_heads, loss).norm() > 1e-5
+    assert gradient(model.detector.backbone, loss).norm() > 1e-5
+    assert gradient(model.detector.roi_heads, loss).norm() > 1e-5
 
 
 @pytest.mark.parametrize("key", WEIGHTS)
@@ -53,14 +53,14 @@ def test_a_zero_area_box_counts_as_no_box():
     source.labels.boxes[0, 1] = torch.tensor([5.0, 5, 5, 20])
     valid = source.labels.valid & (torch.arange(8) == 0)
     without = replace(source, labels=replace(source.labels, valid=valid))
-    assert_identical(*(model(StepInputs(0, ADAPTING, batch, batch)) for batch in (source, without)))
+    assert_identical(*(model(step_inputs(0, ADAPTING, batch, batch)) for batch in (source, without)))
 
 
 def test_a_batch_is_the_mean_of_its_images():
     model, source, target = soccer(), random_batch([2, 0, 5], 1), random_batch([3, 0, 1], 2)
     pairs = zip(source.chunks(3), target.chunks(3), strict=True)
-    singles = [model(StepInputs(0, ADAPTING, *pair)) for pair in pairs]
-    for name, loss in model(StepInputs(0, ADAPTING, source, target)).items():
+    singles = [model(step_inputs(0, ADAPTING, *pair)) for pair in pairs]
+    for name, loss in model(step_inputs(0, ADAPTING, source, target)).items():
         torch.testing.assert_close(loss, sum(losses[name] for losses in singles) / 3)
 
 
@@ -68,7 +68,7 @@ def test_domains_may_differ_in_batch_size_and_burn_in_keeps_the_loss_names():
     model = soccer()
     losses = step(model, source=(1,), target=(1, 2, 3))
     assert all(loss.isfinite() and loss > 0 for loss in losses.values())
-    assert list(model(StepInputs(0, Stage("burn-in", 0), random_batch([1])))) == list(losses)
+    assert list(model(step_inputs(0, Stage("burn-in", 0), random_batch([1])))) == list(losses)
 
 
 def test_alignment_never_sees_pseudo_labels():
@@ -76,7 +76,7 @@ def test_alignment_never_sees_pseudo_labels():
     first = step(model, target=(0, 0))
     target = random_batch((0, 0), 2)
     second = model(
-        StepInputs(0, ADAPTING, random_batch((2, 3), 1), replace(target, labels=random_batch((2, 2)).labels))
+        step_inputs(0, ADAPTING, random_batch((2, 3), 1), replace(target, labels=random_batch((2, 2)).labels))
     )
     for name in ("loss_adv_image", "loss_adv_instance", "loss_adv_consistency"):
         assert first[name] == second[name]
@@ -85,7 +85,7 @@ def test_alignment_never_sees_pseudo_labels():
 def test_pseudo_labels_are_the_detections_above_the_threshold():
     cfg, batch = tiny_config({"TEST.DETECTIONS_PER_IMAGE": 100}), random_batch([0, 0])
     model = build_method(cfg)
-    teacher = build_teacher(cfg, model)
+    teacher = build_detector(cfg)
     found = teacher.detections(batch.images, batch.sizes)
     model.pseudo_threshold = found.scores[found.valid].median().item()
     labels = model.pseudo_labels(teacher, batch)
@@ -98,7 +98,7 @@ def test_pseudo_labels_are_the_detections_above_the_threshold():
 def test_training_mode_does_not_reach_the_teacher():
     cfg, batch = tiny_config({"MODEL.RESNETS.NORM": "BN"}), random_batch([0, 0])
     model = build_method(cfg)
-    teacher = build_teacher(cfg, model)
+    teacher = build_detector(cfg)
     before = snapshot(teacher)
     model.train()
     first, second = (model.pseudo_labels(teacher, batch) for _ in range(2))

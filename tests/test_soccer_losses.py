@@ -84,7 +84,7 @@ def test_intra_ccr():
     deltas[0, 0, 0], deltas[1, 0, 0], deltas[:, 1] = T([0.2, 0, 0, 1.0]), T([0, -0.4, 0, 0]), 7
     logits = probabilities.log().requires_grad_()
     anchors = AnchorLosses(T([[0.0], [log(3)]], requires_grad=True), T([[0.4], [0.8]]), T([[1.0], [2.0]]))
-    heads, outputs = build_method(tiny_config()).roi_heads, BoxOutputs(deltas, logits, deltas)
+    heads, outputs = build_method(tiny_config()).detector.roi_heads, BoxOutputs(deltas, logits, deltas)
     losses = intra_losses(anchors, outputs, two_rois(2, [3, 1]), heads, MovingHuber(0.6), views=2)
 
     first, second = -(0.5 * log(0.5) + 0.8 * log(0.8)) / 2, -(0.6 * log(0.2) + 0.25 * log(0.25)) / 2
@@ -147,7 +147,7 @@ def test_image_alignment_weighs_levels_equally():
 
 
 def align(model, features, roi_features, rois):
-    return model.alignment(features, model.roi_heads, roi_features, rois, T([True, False]), KEYS[:2])
+    return model.alignment(features, model.detector.roi_heads, roi_features, rois, T([True, False]), KEYS[:2])
 
 
 def test_instance_alignment_and_consistency_use_each_rois_own_level():

@@ -135,7 +135,7 @@ def test_a_non_finite_step_is_skipped_and_named(run_config, caplog):
 
 def test_a_non_finite_step_leaves_no_trace_in_batch_norms(run_config):
     def overflow(trainer):
-        first = trainer.student.backbone.bottom_up.res3[0].conv1
+        first = trainer.student.detector.backbone.bottom_up.res3[0].conv1
         first.register_forward_pre_hook(lambda _, inputs: inputs[0] * (torch.inf if trainer.iter == 1 else 1))
 
     trainer = finished(run_config({"MODEL.RESNETS.NORM": "BN"}), before_train=overflow)
@@ -175,7 +175,7 @@ def test_running_out_of_memory_names_the_key_to_change(run_config, training, key
     with pytest.raises(DaodError, match=key):
         finished(
             run_config({"TEST.MODELS": "student"}),
-            before_train=lambda trainer: trainer.student.backbone.register_forward_pre_hook(exhaust),
+            before_train=lambda trainer: trainer.student.detector.backbone.register_forward_pre_hook(exhaust),
         )
 
 

@@ -42,7 +42,9 @@ def test_imagenet_weights_compute_what_torchvision_computes(depth, tmp_path):
     load_weights(model, weights, ["a"])
 
     images = torch.randint(256, (1, 3, 32, 48), dtype=torch.uint8)
-    actual = model.backbone.bottom_up(model.pixels(images, torch.tensor([[32, 48]])))["res3"]
+    actual = model.detector.backbone.bottom_up(model.detector.pixels(images, torch.tensor([[32, 48]])))[
+        "res3"
+    ]
     pixels = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(images / 255)
     expected = torch.nn.Sequential(*list(reference.eval().children())[:6])(pixels)
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)
@@ -78,7 +80,7 @@ def test_the_zoos_caffe2_layout_loads(run_config, resnet18, tmp_path, monkeypatc
     trainer = build_trainer(
         run_config(RESNET | {"MODEL.WEIGHTS": "detectron2://ImageNetPretrained/MSRA/R-18.pkl"})
     )
-    shortcut = trainer.student.backbone.bottom_up.res3[0].shortcut
+    shortcut = trainer.student.detector.backbone.bottom_up.res3[0].shortcut
     assert_identical(shortcut.weight, resnet18["layer2.0.downsample.0.weight"])
     assert (shortcut.norm.weight == 2).all() and trainer.cfg.MODEL.PIXEL_STD == [1, 1, 1]
 
@@ -115,7 +117,7 @@ def test_weight_files_cannot_run_code(tmp_path, suffix):
 
 def test_a_detector_with_another_class_count_loads_but_for_its_class_heads(run_config, tmp_path, caplog):
     plain = {"MODEL.META_ARCHITECTURE": "GeneralizedRCNN", "MODEL.ROI_HEADS.NUM_CLASSES": 80}
-    state = build_method(tiny_config(plain)).network.state_dict()
+    state = build_method(tiny_config(plain)).state_dict()
     with caplog.at_level(logging.INFO):
         trainer = build_trainer(run_config({"MODEL.WEIGHTS": saved({"model": state}, tmp_path / "coco.pth")}))
     assert "Class heads start afresh for: ['red', 'green', 'blue']" in caplog.text

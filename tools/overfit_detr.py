@@ -11,7 +11,7 @@ from daod.config import as_overrides
 from daod.data import open_dataset
 from daod.data.readers.registered import to_records
 from daod.engine import train
-from daod.engine.run import start_logging
+from daod.engine.output import open_run
 from daod.errors import reported
 
 CONFIG = Path(__file__).parent.parent / "configs" / "quick" / "mrt.yaml"
@@ -41,8 +41,8 @@ def main() -> None:
     MetadataCatalog.get("eight_images").thing_classes = dataset.classes
     with tempfile.TemporaryDirectory() as folder:
         cfg = load_config(CONFIG, as_overrides(SETTINGS | {"OUTPUT_DIR": folder}) + args.opts)
-        start_logging(cfg)
-        train(cfg)
+        with open_run(cfg):
+            train(cfg)
 
 
 if __name__ == "__main__":

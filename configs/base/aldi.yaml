@@ -1,4 +1,4 @@
-# ALDI++ as in its paper for Cityscapes. daod/config.py holds the method's own defaults.
+# ALDI++ as in its paper for Cityscapes. daod/methods/aldi/config.py holds the method's own defaults.
 MODEL:
   META_ARCHITECTURE: ALDI
   WEIGHTS: detectron2://COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_3x/137849600/model_final_f10217.pkl

@@ -1,6 +1,7 @@
 # daod's own recipe, which `daod adapt` fits to the data: ALDI's stages and distillation, with source images
 # in the target's style and milder augmentation. docs/adapt.md gives the reasons.
 _BASE_: aldi.yaml
+RECIPE: default recipe
 MODEL:
   WEIGHTS: timm/resnet50.tv_in1k
 INPUT:

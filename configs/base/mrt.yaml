@@ -1,4 +1,5 @@
-# MRT as in its paper for Cityscapes to Foggy Cityscapes. daod/config.py holds the method's own defaults.
+# MRT as in its paper for Cityscapes to Foggy Cityscapes.
+# daod/methods/mrt/config.py holds the method's own defaults.
 _BASE_: deformable_detr.yaml
 MODEL:
   META_ARCHITECTURE: MRT

@@ -1,4 +1,4 @@
-# SOCCER as in its paper (row H of Table 4). daod/config.py holds the method's own defaults.
+# SOCCER as in its paper (row H of Table 4). daod/methods/soccer/config.py holds the method's own defaults.
 _BASE_: faster_rcnn.yaml
 MODEL:
   META_ARCHITECTURE: SOCCER

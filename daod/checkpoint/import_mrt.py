@@ -9,8 +9,8 @@ from torch import Tensor
 from ..config import default_config
 from ..data.readers.cityscapes import LABEL_IDS
 from ..errors import DaodError
-from ..methods import build_method
-from .saving import save_model
+from ..methods import build_detector
+from .saving import model_content, save_model
 from .weight_files import TORCHVISION_INPUT, Weights, from_torchvision, read_file, renamed
 from .weights import configure, load_weights
 
@@ -71,7 +71,7 @@ def import_mrt(checkpoint: Path, output: Path, rows: Sequence[str] | None = None
         tensors[key] = tensors[key][[names.index(name) for name in classes]]
     weights = Weights(str(checkpoint), tensors, TORCHVISION_INPUT, classes)
     cfg = configure(_released_config(), classes, weights)
-    detector = build_method(cfg)
+    detector = build_detector(cfg)
     load_weights(detector, weights, classes, whole=True)
-    save_model(cfg, detector, classes, "model", output)
+    save_model(cfg, model_content(detector, classes, "model"), output)
     return classes

@@ -9,13 +9,15 @@ import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.modeling import META_ARCH_REGISTRY
-from torch import nn
 
 from ..config import default_config, flatten
 from ..errors import DaodError, some_of
 from ..files import replacing
+from ..methods import detector_config
+from ..modeling import Detector
 from ..modeling.rcnn import stock_names
-from .weight_files import FORMAT_VERSION, read_file
+from .migrations import FORMAT_VERSION
+from .weight_files import read_file
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +25,8 @@ FINAL_MODEL = "model_final.pth"
 _KEPT_CHECKPOINTS = 2
 # Keys that may change on resume, because the remaining steps stay the same run.
 _FREE_ON_RESUME = (
+    "GIVEN_KEYS",
+    "RECIPE",
     "OUTPUT_DIR",
     "VIS_PERIOD",
     "CUDNN_BENCHMARK",
@@ -43,27 +47,33 @@ _FREE_ON_RESUME = (
 )
 
 
-def model_content(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str) -> dict[str, Any]:
-    """What every saved file holds. A checkpoint adds the rest of the training state."""
+def model_content(detector: Detector, classes: Sequence[str], role: str) -> dict[str, Any]:
+    """What every saved file holds beside its config. A run fills in the statistics and its records."""
     return {
         "format_version": FORMAT_VERSION,
         "model": {key: tensor.cpu().contiguous() for key, tensor in detector.state_dict().items()},
-        "config": cfg.dump(),
         "classes": list(classes),
         "role": role,
+        "threshold": detector.usual_threshold,
+        "source_statistics": {},
+        "records": {},
     }
 
 
 def save_atomically(content: dict[str, Any] | str, path: Path) -> None:
     with replacing(path) as stream:
-        stream.write(content.encode()) if isinstance(content, str) else torch.save(content, stream)
+        if isinstance(content, str):
+            stream.write(content.encode())
+        else:
+            torch.save(content, stream)
 
 
-def save_model(cfg: CfgNode, detector: nn.Module, classes: Sequence[str], role: str, path: Path) -> None:
-    """Save a plain detector with its config, and beside it a YAML file that builds it."""
+def save_model(cfg: CfgNode, content: dict[str, Any], path: Path) -> None:
+    """Save a `model_content` with its detector's config, and beside it a YAML file for Detectron2's tools."""
+    cfg = detector_config(cfg)
+    save_atomically(content | {"config": cfg.dump()}, path)
     cfg = stock_names(cfg)
-    save_atomically(model_content(cfg, detector, classes, role), path)
-    cfg.merge_from_list(["MODEL.WEIGHTS", str(path.resolve())])
+    cfg.MODEL.WEIGHTS = str(path.resolve())
     save_atomically(_for_inference(cfg).dump(), path.with_suffix(".yaml"))
 
 
@@ -109,7 +119,8 @@ def read_last_checkpoint(folder: Path) -> dict[str, Any] | None:
 
 def require_same_run(cfg: CfgNode, classes: Sequence[str], checkpoint: dict[str, Any]) -> None:
     saved, now = (dict(flatten(yaml.safe_load(text))) for text in (checkpoint["config"], cfg.dump()))
-    saved["classes"], now["classes"] = checkpoint["classes"], list(classes)
+    saved["classes"] = checkpoint["classes"]
+    now["classes"] = list(classes)
     changed = [
         f"{key} ({saved[key]} then, {value} now)"
         for key, value in now.items()

@@ -18,8 +18,7 @@ from torch import Tensor
 
 from ..config import flatten, lookup
 from ..errors import DaodError
-
-FORMAT_VERSION = 1
+from .migrations import FORMAT_VERSION, migrated
 
 # How the weights were trained to see an image. Other values give no error, only a worse detector.
 TORCHVISION_INPUT = {
@@ -161,4 +160,4 @@ def read_file(path: Path) -> dict[str, Any]:
         raise DaodError(f"{path}: holds no named weights")
     if content.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise DaodError(f"{path}: format version {content['format_version']} needs a newer daod")
-    return content
+    return migrated(content) if "format_version" in content else content

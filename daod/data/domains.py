@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
@@ -12,6 +12,7 @@ from ..errors import DaodError, some_of
 from .catalog import located, open_dataset
 from .checks import shared_images, with_image_sizes
 from .dataset import Dataset, class_key, distinct_classes
+from .streams import SOURCE, TARGET
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,12 @@ class Domains:
     source: list[Dataset]
     target: list[Dataset]
     test: list[Dataset]
+    extra: dict[str, list[Dataset]] = field(default_factory=dict)  # DATASETS.STREAMS
+
+    @property
+    def streams(self) -> dict[str, list[Dataset]]:
+        """The training sets, by the name of their stream."""
+        return {SOURCE: self.source, TARGET: self.target, **self.extra}
 
 
 def load_domains(cfg: CfgNode) -> Domains:

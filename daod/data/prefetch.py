@@ -8,24 +8,36 @@ from ..structures import Batch
 
 
 class DevicePrefetcher:
-    def __init__(self, batches: Iterator[list[Batch]], device: torch.device) -> None:
-        self.batches, self.device = batches, device
-        self.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self.ready: list[Batch] | None = None
+    """Hands out each step's batches on the device.
+
+    Args:
+        batches: for each step, its batches by stream, on the CPU.
+    """
+
+    def __init__(self, batches: Iterator[dict[str, Batch]], device: torch.device) -> None:
+        self.batches = batches
+        self.device = device
+        self.copy_stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self.ready: dict[str, Batch] | None = None
+
+    def _moved(self, batches: dict[str, Batch]) -> dict[str, Batch]:
+        return {name: batch.to(self.device) for name, batch in batches.items()}
 
     def fetch_ahead(self) -> None:
         """Start copying the next step's batches, on a GPU."""
-        if self.stream and (batches := next(self.batches, None)):
-            with torch.cuda.stream(self.stream):
-                self.ready = [batch.to(self.device) for batch in batches]
+        if self.copy_stream and (batches := next(self.batches, None)):
+            with torch.cuda.stream(self.copy_stream):
+                self.ready = self._moved(batches)
 
-    def take(self) -> list[Batch]:
-        batches, self.ready = self.ready, None
-        if batches is None:
-            return [batch.to(self.device) for batch in next(self.batches)]
-        assert self.stream
+    def take(self) -> dict[str, Batch]:
+        if self.ready is None:
+            return self._moved(next(self.batches))
+        batches = self.ready
+        self.ready = None
+        assert self.copy_stream
         main = torch.cuda.current_stream(self.device)
-        main.wait_stream(self.stream)
-        for tensor in (tensor for batch in batches for tensor in batch.tensors()):
-            tensor.record_stream(main)
+        main.wait_stream(self.copy_stream)
+        for batch in batches.values():
+            for tensor in batch.tensors():
+                tensor.record_stream(main)
         return batches

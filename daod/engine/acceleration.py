@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from torch.utils._triton import has_triton
 
+from ..data.streams import SOURCE, TARGET, batch_size
 from ..layers.replay import Replays, first_uncapturable_class
 
 logger = logging.getLogger(__name__)
@@ -16,15 +17,14 @@ _PIXELS_THAT_REPAY_COMPILING = 1e10
 
 
 def pays_to_compile(cfg: CfgNode, steps: int) -> bool:
-    solver = cfg.SOLVER
-    images = (
-        solver.IMS_PER_BATCH + (solver.TARGET_IMS_PER_BATCH or solver.IMS_PER_BATCH)
-    ) / comm.get_world_size()
-    long_enough = steps * images * 2 * max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 > _PIXELS_THAT_REPAY_COMPILING
-    automatic = (
-        solver.COMPILE == "auto" and long_enough and cfg.MODEL.DEVICE.startswith("cuda") and has_triton()
-    )
-    if chosen := automatic or solver.COMPILE == "always":
+    images = (batch_size(cfg, SOURCE) + batch_size(cfg, TARGET)) / comm.get_world_size()
+    pixels_per_image = 2 * max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2
+    long_enough = steps * images * pixels_per_image > _PIXELS_THAT_REPAY_COMPILING
+    if cfg.SOLVER.COMPILE == "auto":
+        chosen = long_enough and cfg.MODEL.DEVICE.startswith("cuda") and has_triton()
+    else:
+        chosen = cfg.SOLVER.COMPILE == "always"
+    if chosen:
         logger.info("Compiling parts of the step: the first steps of a stage are slow until they are cached")
     return chosen
 

@@ -11,9 +11,8 @@ from detectron2.utils import comm
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parameters_to_vector
 
-from ..checkpoint.saving import FINAL_MODEL, save_checkpoint, save_model
+from ..checkpoint.saving import FINAL_MODEL, save_checkpoint
 from ..distributed import sum_over_ranks
-from ..modeling.build import detector_config
 from .testing import score_detectors
 
 
@@ -29,10 +28,12 @@ class OptimizerSchedule(HookBase):
         self.scheduler = build_lr_scheduler(cfg, optimizer)
 
     def before_step(self) -> None:
-        stage, optimizer = self.trainer.stage, self.trainer.optimizer
+        stage = self.trainer.stage
+        optimizer = self.trainer.optimizer
         if stage.resets_optimizer and self.trainer.iter == stage.start:
             optimizer.state.clear()
-        self.scheduler.last_epoch, groups = self.trainer.iter, optimizer.param_groups
+        self.scheduler.last_epoch = self.trainer.iter
+        groups = optimizer.param_groups
         for group, rate in zip(groups, self.scheduler.get_lr(), strict=True):
             group["lr"] = rate * stage.lr_factor
         base_rate = groups[0]["lr"] * self.trainer.cfg.SOLVER.BASE_LR / (groups[0]["initial_lr"] or 1)
@@ -57,32 +58,37 @@ class BatchNormStatistics(HookBase):
 
 
 class TeacherUpdate(HookBase):
-    """The teacher starts as the student at the end of the burn-in, then follows it as an fp32 average."""
+    """The teacher starts as the student at the end of the burn-in, then follows it as an fp32 average.
+
+    Args:
+        keep: the share of the teacher that stays at each step.
+    """
 
     def __init__(self, keep: float) -> None:
         self.keep = keep
 
     def before_train(self) -> None:
-        student = self.trainer.student.network.state_dict()
-        teacher = self.trainer.teacher
-        frozen = {name for name, module in teacher.named_modules() if isinstance(module, FrozenBatchNorm2d)}
-        pairs = [
-            (own, student[key])
-            for key, own in teacher.state_dict().items()
-            if key.rpartition(".")[0] not in frozen
-        ]
-        self.averaged = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
-        self.counters = [pair for pair in pairs if not pair[0].is_floating_point()]
+        teacher, student = self.trainer.teacher, self.trainer.student.detector
+        pairs = {}  # by the teacher's tensor, since modules may share one
+        for own, other in zip(teacher.modules(), student.modules(), strict=True):
+            if not isinstance(own, FrozenBatchNorm2d):
+                pairs |= dict(zip(own.buffers(recurse=False), other.buffers(recurse=False), strict=True))
+        for own, other in zip(teacher.parameters(), student.parameters(), strict=True):
+            if other.requires_grad:
+                pairs[own] = other.detach()
+        self.averages = [own for own in pairs if own.is_floating_point()]
+        self.currents = [pairs[own] for own in self.averages]
+        self.counters = [(own, other) for own, other in pairs.items() if not own.is_floating_point()]
 
     def after_step(self) -> None:
         trainer = self.trainer
         if trainer.stage.burn_in:
             if not trainer.stage_at(trainer.iter + 1).burn_in:
-                trainer.copy_detector(trainer.student.network, trainer.teacher)
+                trainer.copy_student_to_teacher()
         elif trainer.step_applied:
-            torch._foreach_lerp_(self.averaged[0], self.averaged[1], 1 - self.keep)
-            for own, student in self.counters:
-                own.copy_(student)
+            torch._foreach_lerp_(self.averages, self.currents, 1 - self.keep)
+            for own, other in self.counters:
+                own.copy_(other)
 
 
 class Checkpoints(HookBase):
@@ -99,10 +105,7 @@ class Checkpoints(HookBase):
     def after_train(self) -> None:
         trainer = self.trainer
         role, detector = trainer.delivered()
-        path = Path(trainer.cfg.OUTPUT_DIR, FINAL_MODEL)
-        save_model(
-            detector_config(trainer.cfg, trainer.student), detector, trainer.domains.classes, role, path
-        )
+        trainer.save_model(detector, role, Path(trainer.cfg.OUTPUT_DIR, FINAL_MODEL))
 
 
 class Evaluation(HookBase):
@@ -126,7 +129,8 @@ class Evaluation(HookBase):
     def _evaluate(self, steps: int) -> None:
         trainer = self.trainer
         roles = ["student"] if trainer.stage.burn_in else trainer.cfg.TEST.MODELS
-        detectors = {role: getattr(trainer, role) for role in roles}
+        networks = {"teacher": trainer.teacher, "student": trainer.student.detector}
+        detectors = {role: networks[role] for role in roles}
         trainer.scores = score_detectors(trainer.cfg, detectors, trainer.domains.test, f"after {steps} steps")
         for role, scores in trainer.scores.items():
             for test_set, score in scores.items():

@@ -12,7 +12,6 @@ from detectron2.utils.events import EventStorage, HistoryBuffer
 from PIL import Image
 from torch import Tensor
 
-from ..data.dataset import boxes_per_image
 from ..distributed import sum_over_ranks
 from ..evaluation import draw_boxes, save_picture, tile
 from ..structures import Batch
@@ -39,15 +38,17 @@ class PseudoLabelCounts(HookBase):
 
     def before_train(self) -> None:
         self.boxes = torch.zeros(len(self.trainer.domains.classes), device=self.trainer.device)
-        self.images, self.alarms = 0, dict[str, int]()
-        self.expected = boxes_per_image(self.trainer.domains.source).sum()
+        self.images = 0
+        self.next_alarms: dict[str, int] = {}  # the step from which each kind may be given again
+        self.expected = sum(own["boxes_per_image"] for own in self.trainer.source_statistics.values())
 
     def after_step(self) -> None:
         trainer = self.trainer
-        for inputs in trainer.inputs if trainer.stage.pseudo_labels else ():
-            labels = inputs.target.labels
-            self.boxes.index_add_(0, labels.classes.flatten(), labels.valid.flatten().float())
-            self.images += len(labels)
+        if trainer.stage.pseudo_labels:
+            for inputs in trainer.inputs:
+                labels = inputs.target.labels
+                self.boxes.index_add_(0, labels.classes.flatten(), labels.valid.flatten().float())
+                self.images += len(labels)
         if self.images and trainer.logs_step:
             *boxes, images = sum_over_ranks(
                 torch.cat([self.boxes, self.boxes.new_tensor([self.images])])
@@ -63,16 +64,20 @@ class PseudoLabelCounts(HookBase):
             self.images = 0
 
     def _check(self, rate: float) -> None:
-        (low, high), step = _USUAL_SHARE, self.trainer.iter
-        if low * self.expected <= rate <= high * max(self.expected, 1):
+        low, high = _USUAL_SHARE
+        step = self.trainer.iter
+        if not self.expected or low * self.expected <= rate <= high * max(self.expected, 1):
             return
         trouble = "almost no" if rate < self.expected else "far too many"
-        if step >= self.alarms.get(trouble, 0):
-            self.alarms[trouble] = step + _STEPS_BETWEEN_ALARMS
+        if step >= self.next_alarms.get(trouble, 0):
+            self.next_alarms[trouble] = step + _STEPS_BETWEEN_ALARMS
             logger.warning(
                 "Step %d: the teacher gives %s pseudo labels, %.2f per image where the source has %.1f. "
                 "Check the pictures, the method's threshold and the burn-in",
-                *(step, trouble, rate, self.expected),
+                step,
+                trouble,
+                rate,
+                self.expected,
             )
 
 
@@ -86,18 +91,22 @@ class Pictures(HookBase):
         trainer = self.trainer
         if not (is_due(trainer.iter, self.period) or trainer.iter + 1 == trainer.max_iter):
             return
-        source, target = trainer.inputs[0].source, trainer.inputs[0].target
-        panels = [self._panel(source.student_view, source, "source, with its labels")]
-        if target is not None:
-            panels.append(self._panel(target.images, target, "target, with the teacher's pseudo labels"))
-            views = trainer.student.target_views(target[:1])
-            panels += [self._panel(images, target, f"target, {name}") for name, images in views.items()]
+        panels = []
+        for name, batch in trainer.inputs[0].batches.items():
+            if name == "target":
+                panels.append(self._panel(batch.images, batch, "target, with the teacher's pseudo labels"))
+                views = trainer.student.target_views(batch[:1])
+                panels += [self._panel(images, batch, f"target, {view}") for view, images in views.items()]
+            else:
+                panels.append(self._panel(batch.student_view, batch, f"{name}, with its labels"))
         picture = tile(panels, columns=2)
         trainer.storage.put_image("views", np.asarray(picture).transpose(2, 0, 1))
         save_picture(picture, Path(trainer.cfg.OUTPUT_DIR, "pictures", f"step_{trainer.iter + 1:07d}.jpg"))
 
     def _panel(self, images: Tensor, batch: Batch, title: str) -> Image.Image:
-        (height, width), labels = batch.sizes[0].tolist(), batch.labels[:1].map(Tensor.cpu)
+        height, width = batch.sizes[0].tolist()
+        labels = batch.labels[:1].map(Tensor.cpu)
         image = images[0, :, :height, :width].permute(1, 2, 0).cpu().numpy()
-        boxes, classes = labels.boxes[labels.valid].numpy(), labels.classes[labels.valid].tolist()
+        boxes = labels.boxes[labels.valid].numpy()
+        classes = labels.classes[labels.valid].tolist()
         return draw_boxes(image, boxes, classes, self.trainer.domains.classes, title)

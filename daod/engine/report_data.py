@@ -23,7 +23,7 @@ from ..layers.precision import autocast
 from ..modeling import BatchPredictor
 from ..report.page import write_report
 from ..report.run import EVIDENCE
-from .stages import needs_target
+from .stages import loaded_streams
 from .testing import short_names
 
 _FEATURE_IMAGES, _PICTURES, _PICTURE_SIDE = 60, 4, 640
@@ -44,7 +44,7 @@ class ReportData(HookBase):
         trainer = self.trainer
         self.folder = Path(trainer.cfg.OUTPUT_DIR, EVIDENCE)
         self.adapts_from = next(
-            (span.start for stage, span in trainer.schedule if span and stage.loads_target), None
+            (span.start for stage, span in trainer.schedule if span and "target" in stage.streams), None
         )
         stages = [(stage.name, span.start) for stage, span in trainer.schedule if span]
         device = torch.cuda.get_device_name(trainer.device) if trainer.device.type == "cuda" else "CPU"
@@ -55,7 +55,9 @@ class ReportData(HookBase):
             "Precision": str(trainer.half_dtype or torch.float32),
             "Versions": f"daod {version('daod')}, PyTorch {torch.__version__}",
         }
-        source_only = not any(needs_target(trainer.cfg, stage) for stage, span in trainer.schedule if span)
+        source_only = not any(
+            "target" in loaded_streams(trainer.cfg, stage) for stage, span in trainer.schedule if span
+        )
         self._save("run", {"stages": stages, "source_only": source_only, "protocol": protocol})
 
     def before_step(self) -> None:

@@ -20,11 +20,11 @@ from ..checkpoint.saving import (
 )
 from ..checkpoint.weight_files import Weights, own_weights, read_weights
 from ..checkpoint.weights import configure, load_weights
+from ..config import validate, validate_batch
 from ..data import Domains, load_domains, load_test_sets
 from ..errors import DaodError
 from ..evaluation import Score
 from ..methods import build_detector
-from ..methods.validation import validate, validate_batch
 from .testing import score_detectors
 from .trainer import Trainer
 

@@ -12,13 +12,12 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 
-from ..checkpoint.saving import save_atomically, save_model
+from ..checkpoint.saving import save_atomically
 from ..data import Dataset
 from ..data.checks import spread_sample
 from ..evaluation.agreement import agreement
 from ..methods import build_detector
 from ..modeling import BatchPredictor
-from ..modeling.build import detector_config
 from ..report.fall import FALL_FILE, Fall
 from .hooks import is_due
 from .testing import score_detectors
@@ -87,8 +86,7 @@ class TeacherSelection(HookBase):
         earlier.load_state_dict(self.state["weights"])
         path = Path(trainer.cfg.OUTPUT_DIR, f"model_{steps:07d}.pth")
         if comm.is_main_process():
-            cfg = detector_config(trainer.cfg, trainer.student)
-            save_model(cfg, earlier, trainer.domains.classes, "teacher", path)
+            trainer.save_model(earlier, "teacher", path)
 
         teachers = {"earlier": earlier, "last": trainer.teacher}
         when = "as the label-free score fell"

@@ -5,11 +5,14 @@ from collections.abc import Generator, Sequence
 from detectron2.config import CfgNode
 
 from ..config import as_overrides
-from ..data import BadImages, Domains, PairedBatches
+from ..data import BadImages, Domains, StepBatches, Stream
+from ..data.streams import SOURCE, TARGET
+from ..errors import DaodError
 from ..methods import Stage
 from ..structures import Batch
 
 Schedule = list[tuple[Stage, range]]
+_KEYS = {SOURCE: "DATASETS.TRAIN", TARGET: "DATASETS.TARGET"}
 
 
 def lay_out(stages: Sequence[Stage], planned_steps: int, steps: int) -> Schedule:
@@ -25,18 +28,39 @@ def stage_config(cfg: CfgNode, stage: Stage) -> CfgNode:
     return cfg
 
 
-def needs_target(cfg: CfgNode, stage: Stage) -> bool:
-    return stage.loads_target or cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB > 0
+def style_probability(cfg: CfgNode, stage: Stage) -> float:
+    return cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB if SOURCE in stage.streams else 0.0
+
+
+def loaded_streams(cfg: CfgNode, stage: Stage) -> tuple[str, ...]:
+    """The stage's own streams, and the target if it only lends the source its style."""
+    if style_probability(stage_config(cfg, stage), stage) and TARGET not in stage.streams:
+        return (*stage.streams, TARGET)
+    return stage.streams
+
+
+def require_streams(cfg: CfgNode, schedule: Schedule, domains: Domains) -> None:
+    """Each stream that a stage asks for must have data, and no further set may go unused."""
+    method = cfg.MODEL.META_ARCHITECTURE
+    asked = dict.fromkeys(name for stage, span in schedule if span for name in loaded_streams(cfg, stage))
+    for name in asked:
+        if not domains.streams.get(name):
+            lack = f"{_KEYS[name]} is empty" if name in _KEYS else f"DATASETS.STREAMS has no {name!r}"
+            kind = "unlabelled" if name == TARGET else "labelled"
+            raise DaodError(f"{lack}: {method} needs {kind} images")
+    for name in domains.extra:
+        if name not in asked:
+            raise DaodError(f"DATASETS.STREAMS names {name!r}, but {method} uses only {', '.join(asked)}")
 
 
 def batches_from(
     start: int, schedule: Schedule, cfg: CfgNode, domains: Domains, size_divisibility: int
-) -> Generator[list[Batch], None, None]:
-    """Each step's source batch, and its target batch if its stage needs one."""
+) -> Generator[dict[str, Batch], None, None]:
+    """For each step from `start` on, a batch from each of its stage's `loaded_streams`."""
     bad_images = BadImages(cfg.DATALOADER.MAX_BAD_IMAGES)
     for stage, span in schedule:
-        if steps := range(max(span.start, start), span.stop):
-            own, target = stage_config(cfg, stage), domains.target if needs_target(cfg, stage) else []
-            yield from PairedBatches(own, domains.source, target, size_divisibility).steps(
-                steps, own, bad_images
-            )
+        steps = range(max(span.start, start), span.stop)
+        if steps:
+            own = stage_config(cfg, stage)
+            streams = {name: Stream(own, name, domains.streams[name]) for name in loaded_streams(cfg, stage)}
+            yield from StepBatches(own, streams, size_divisibility).steps(steps, bad_images)

@@ -1,11 +1,13 @@
 """The teacher-student trainer that all methods share."""
 
 import contextlib
+import functools
 import logging
 import signal
 import time
 from collections.abc import Generator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,26 +19,29 @@ from detectron2.utils import comm
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..checkpoint.saving import model_content
+from ..checkpoint.saving import model_content, save_model
 from ..checkpoint.weight_files import Weights
 from ..checkpoint.weights import load_weights
 from ..data import Domains
 from ..data.prefetch import DevicePrefetcher
+from ..data.statistics import class_statistics
 from ..distributed import sum_over_ranks
 from ..errors import DaodError, Stopped
 from ..evaluation import Score
 from ..layers.compiled import compiling
 from ..layers.precision import autocast, autocast_dtype
-from ..methods import Stage, StepInputs, build_method, build_teacher
+from ..methods import Stage, StepInputs, build_detector, build_method
+from ..modeling import Detector
 from ..structures import Batch, Labels
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .interruption import StopRequest, handling_stop_signals
 from .optimizer import build_optimizer
-from .passes import Passes
+from .output import locked
 from .report_data import ReportData
 from .selection import TeacherSelection
-from .stages import batches_from, lay_out, needs_target
+from .stages import batches_from, lay_out, require_streams
+from .step_inputs import StepPreparation
 
 logger = logging.getLogger(__name__)
 
@@ -50,26 +55,35 @@ class _StepResult(NamedTuple):
 class Trainer(TrainerBase):
     """Owns precision, accumulation, clipping, ranks and resume. It knows no method by name.
 
-    Hooks may read `student`, `teacher`, `stage`, the step's `inputs` (one per pass) and `step_applied`,
-    which is false after a non-finite step.
+    Args:
+        cfg: with its seed and its number of classes set, as `daod.engine.train` does.
+        weights: what the student and the teacher start from.
+
+    Attributes:
+        student: the `Method`. Its detector is `student.detector`.
+        teacher: a frozen `Detector`.
+        inputs: the last step's `StepInputs`, one for each pass.
+        step_applied: false after a step that was skipped as non-finite.
+        scores: the latest ones, by role and test set.
+        source_statistics, records: go into every saved file.
     """
 
     iter: int
     start_iter: int
 
     def __init__(self, cfg: CfgNode, domains: Domains, weights: Weights | None = None) -> None:
-        """`cfg` must have its seed and its number of classes set, as `daod.engine.train` does."""
         super().__init__()
-        self.cfg, self.domains, self.max_iter = cfg, domains, cfg.SOLVER.MAX_ITER
+        self.cfg = cfg
+        self.domains = domains
+        self.max_iter = cfg.SOLVER.MAX_ITER
         self.device = torch.device(cfg.MODEL.DEVICE)
+        self.source_statistics = class_statistics(domains.source)
+        self.records: dict[str, Any] = {}
         torch.manual_seed(cfg.SEED)
         self.student = build_method(cfg).train()
-        self.teacher = build_teacher(cfg, self.student)
-        self.copy_detector(self.student.network, self.teacher)
-        self.starts_trained = False
-        if weights:
-            self.starts_trained = load_weights(self.teacher, weights, domains.classes)
-            self.copy_detector(self.teacher, self.student.network)
+        self.teacher = build_detector(cfg)
+        self.starts_trained = bool(weights and load_weights(self.student.detector, weights, domains.classes))
+        self.copy_student_to_teacher()
 
         self._plan(self.max_iter)
         self.optimizer = build_optimizer(cfg, self.student)
@@ -82,31 +96,25 @@ class Trainer(TrainerBase):
             )
 
         self.inputs: list[StepInputs] = []
-        self.step_applied, self.skipped_in_a_row = True, 0
-        self._stop_request, self.stop_signal = StopRequest(), 0  # this rank's, and the one all agree on
-        self.delivered_steps: int | None = None  # set if an earlier teacher replaced the last
-        self.scores: dict[str, dict[str, Score]] = {}  # the latest, by role and test set
+        self.step_applied = True
+        self.skipped_in_a_row = 0
+        self._stop_request = StopRequest()  # this rank's
+        self.stop_signal = 0  # the one that all ranks agree on
+        self.scores: dict[str, dict[str, Score]] = {}
         self.register_hooks(self.build_hooks())
 
-    def copy_detector(self, source: nn.Module, destination: nn.Module) -> None:
-        """Copy the tensors that the plain detector has."""
-        state = source.state_dict()
-        destination.load_state_dict(
-            destination.state_dict() | {key: state[key] for key in self.teacher.state_dict()}
-        )
+    def copy_student_to_teacher(self) -> None:
+        self.teacher.load_state_dict(self.student.detector.state_dict())
 
     def _plan(self, steps: int) -> None:
         self.planned_steps = steps
         stages = self.student.plan(steps, round(self.cfg.TEACHER.BURN_IN * steps))
         self.schedule = lay_out(stages, steps, self.max_iter)
-        if not self.domains.target and any(
-            needs_target(self.cfg, stage) for stage, span in self.schedule if span
-        ):
-            architecture = self.cfg.MODEL.META_ARCHITECTURE
-            raise DaodError(f"DATASETS.TARGET is empty: {architecture} needs unlabelled images")
+        require_streams(self.cfg, self.schedule, self.domains)
 
     def build_hooks(self) -> list[HookBase | None]:
-        cfg, main = self.cfg, comm.is_main_process()
+        cfg = self.cfg
+        main = comm.is_main_process()
         return [
             IterationTimer(),
             hooks.OptimizerSchedule(cfg, self.optimizer),
@@ -115,7 +123,7 @@ class Trainer(TrainerBase):
             *self.student.hooks(),
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
-            TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES else None,
+            TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES and self.domains.source else None,
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
             PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
@@ -141,7 +149,7 @@ class Trainer(TrainerBase):
         self.iter = self.start_iter
         self.compiles = pays_to_compile(self.cfg, self.max_iter - self.start_iter)
         self.replays = step_replays(self.cfg, [*self.student.modules(), *self._hooks])
-        with monitoring.RecentEvents(self.start_iter) as self.storage:
+        with locked(self.cfg.OUTPUT_DIR), monitoring.RecentEvents(self.start_iter) as self.storage:
             self.before_train()
             with (
                 contextlib.closing(self.load_batches()) as batches,
@@ -162,15 +170,15 @@ class Trainer(TrainerBase):
             self.replays.clear()
             self.after_train()
 
-    def load_batches(self) -> Generator[list[Batch], None, None]:
+    def load_batches(self) -> Generator[dict[str, Batch], None, None]:
         return batches_from(
-            self.start_iter, self.schedule, self.cfg, self.domains, self.student.size_divisibility
+            self.start_iter, self.schedule, self.cfg, self.domains, self.teacher.size_divisibility
         )
 
     def _start_stage(self) -> None:
         steps = next(steps for _, steps in self.schedule if self.iter in steps)
         logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, steps.stop - 1)
-        self._passes = Passes(self.cfg, self.stage, self.teacher, self._pseudo_labels)
+        self._prepare_inputs = StepPreparation(self.cfg, self.stage, self.teacher, self._pseudo_labels)
         self.replays.clear()
 
     def _pseudo_labels(self, target: Batch) -> Labels:
@@ -186,7 +194,8 @@ class Trainer(TrainerBase):
             np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()]).generate_state(1)[0]
         )
         try:
-            result = self.replays(self._gradients, batches, self.student.variant(self.iter))
+            step = functools.partial(self._gradients, list(batches))
+            result = self.replays(step, list(batches.values()), self.student.variant(self.iter))
         except torch.OutOfMemoryError as error:
             raise DaodError("out of memory: raise SOLVER.ACCUMULATION_STEPS to split the batch") from error
         self.inputs = [replace(one_pass, step=self.iter) for one_pass in result.inputs]
@@ -197,11 +206,11 @@ class Trainer(TrainerBase):
         self.storage.put_scalar("data_time", waited + time.perf_counter() - started)
         self._update(result.losses)
 
-    def _gradients(self, batches: list[Batch]) -> _StepResult:
+    def _gradients(self, streams: list[str], batches: list[Batch]) -> _StepResult:
         """All of a step that never waits for the device."""
         self.optimizer.zero_grad()
         with compiling(self.compiles):
-            inputs = self._passes(self.iter, batches)
+            inputs = self._prepare_inputs(self.iter, dict(zip(streams, batches, strict=True)))
             passes = [self._backward(one_pass, last=one_pass is inputs[-1]) for one_pass in inputs]
         means = torch.stack([torch.stack([losses[name] for name in passes[0]]) for losses in passes]).mean(0)
         gradients = {parameter: parameter.grad for parameter in self.student.parameters()}
@@ -230,7 +239,8 @@ class Trainer(TrainerBase):
             name: total / comm.get_world_size()
             for name, total in zip([*losses, "grad_norm"], sums, strict=True)
         }
-        self.stop_signal = int(stop_sum and (self._stop_request.number or signal.SIGTERM))
+        if stop_sum:
+            self.stop_signal = self._stop_request.number or signal.SIGTERM
         broken = [name for name, value in values.items() if not np.isfinite(value)]
         self.step_applied = not broken
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if broken else 0
@@ -246,16 +256,25 @@ class Trainer(TrainerBase):
                 "lower SOLVER.BASE_LR or enable SOLVER.CLIP_GRADIENTS"
             )
 
-    def delivered(self) -> tuple[str, nn.Module]:
-        """The role and the plain detector to deploy now. In the burn-in it is a copy of the student."""
+    def delivered(self) -> tuple[str, Detector]:
+        """The role and the detector to deploy now. In the burn-in it is a copy of the student."""
         if self.stage.burn_in:
-            self.copy_detector(self.student.network, self.teacher)
-        return "student" if self.stage.burn_in else "teacher", self.teacher
+            self.copy_student_to_teacher()
+            return "student", self.teacher
+        return "teacher", self.teacher
+
+    def _model_content(self, detector: Detector, role: str) -> dict[str, Any]:
+        content = model_content(detector, self.domains.classes, role)
+        return content | {"source_statistics": self.source_statistics, "records": self.records}
+
+    def save_model(self, detector: Detector, role: str, path: Path) -> None:
+        save_model(self.cfg, self._model_content(detector, role), path)
 
     def state_dict(self) -> dict[str, Any]:
         role, detector = self.delivered()
         return {
-            **model_content(self.cfg, detector, self.domains.classes, role),
+            **self._model_content(detector, role),
+            "config": self.cfg.dump(),
             **super().state_dict(),  # the last finished step and the hooks
             "planned_steps": self.planned_steps,
             "student": self.student.state_dict(),
@@ -271,6 +290,8 @@ class Trainer(TrainerBase):
                 f"SOLVER.MAX_ITER is {self.max_iter}, but the run has made {self.start_iter} steps"
             )
         self._plan(state["planned_steps"])
+        self.records = state["records"]
+        self.source_statistics = self.source_statistics or state["source_statistics"]
         self.teacher.load_state_dict(state["model"])
         self.student.load_state_dict(state["student"])
         self.optimizer.load_state_dict(state["optimizer"])

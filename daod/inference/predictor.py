@@ -18,12 +18,11 @@ from torch import nn
 
 from ..checkpoint.weight_files import own_weights, read_file
 from ..checkpoint.weights import load_weights
-from ..config import apply_overrides, default_config
+from ..config import apply_overrides, default_config, validate
 from ..data.images import read_image, to_rgb
 from ..data.loader import TestView
 from ..errors import DaodError
 from ..methods import build_detector
-from ..methods.validation import validate
 from ..modeling import BatchPredictor
 
 Picture = str | Path | np.ndarray | Image.Image

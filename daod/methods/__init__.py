@@ -1,8 +1,8 @@
 """Adaptation methods. Importing this package registers them with Detectron2."""
 
-from ..modeling.build import build_detector, build_method, build_teacher
-from ..modeling.method import Method, Stage, StepInputs
 from .aldi import ALDI
+from .build import build_detector, build_method
+from .method import Method, Stage, StepInputs, detector_config
 from .mrt import MRT
 from .soccer import SOCCER
 
@@ -15,5 +15,5 @@ __all__ = [
     "StepInputs",
     "build_detector",
     "build_method",
-    "build_teacher",
+    "detector_config",
 ]

@@ -11,9 +11,17 @@ from ..layers import keyed_uniform
 
 @dataclass(frozen=True)
 class Masking:
-    mode: str  # "complementary", "independent" (dual stochastic) or "single" (MIC)
-    patch_sizes: Sequence[int]  # each image draws one
-    ratio: float  # the share that the first view hides
+    """Draws which square patches of an image each view shows.
+
+    Args:
+        mode: "complementary", "independent" (dual stochastic) or "single" (MIC).
+        patch_sizes: sides in pixels, of which each image draws one.
+        ratio: the share that the first view hides.
+    """
+
+    mode: str
+    patch_sizes: Sequence[int]
+    ratio: float
 
     @property
     def views(self) -> int:

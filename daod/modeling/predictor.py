@@ -7,14 +7,13 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
 from detectron2.structures import Instances
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import DaodError
 from ..layers.precision import autocast, autocast_dtype
 from ..layers.replay import Replays, first_uncapturable_class
 from ..structures import Labels, Rows
-from .detr import DeformableDETR
-from .method import padded_images, unpadded_results
+from .detector import Detector, unpadded_results
 
 
 @dataclass(frozen=True)
@@ -24,31 +23,28 @@ class _Images(Rows):
 
 
 class BatchPredictor:
-    """Maps a list of Detectron2 model inputs to their outputs, on the CPU."""
+    """Maps a list of Detectron2 model inputs to their outputs, which are on the CPU.
 
-    def __init__(self, cfg: CfgNode, detector: nn.Module, half_dtype: torch.dtype | None = None) -> None:
-        """Without a `half_dtype`, TEST.AMP sets the precision."""
-        self.detector: Any = detector
+    Args:
+        half_dtype: the type for mixed precision. By default TEST.AMP decides.
+    """
+
+    def __init__(self, cfg: CfgNode, detector: Detector, half_dtype: torch.dtype | None = None) -> None:
+        self.detector = detector
         self.device = torch.device(cfg.MODEL.DEVICE)
-        mixed = cfg.TEST.AMP and self.device.type == "cuda"
-        self.half_dtype = half_dtype or (autocast_dtype(self.device) if mixed else None)
-        # A class from elsewhere may have an inference of its own, which the padded form would pass by.
-        self.padded = hasattr(detector, "detections") and not first_uncapturable_class(detector.modules())
-        self.usual_threshold = 0.3 if isinstance(detector, DeformableDETR) else 0.5  # focal scores are lower
-        self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS)
-
-    def __call__(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
-        try:
-            return self._predict(inputs)
-        except torch.OutOfMemoryError as error:
-            raise DaodError("out of memory: lower TEST.IMS_PER_BATCH or INPUT.MIN_SIZE_TEST") from error
+        if half_dtype is None and cfg.TEST.AMP and self.device.type == "cuda":
+            half_dtype = autocast_dtype(self.device)
+        self.half_dtype = half_dtype
+        self.usual_threshold = detector.usual_threshold
+        capturable = first_uncapturable_class(detector.modules()) is None
+        self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS and capturable)
 
     @torch.no_grad()
-    def _predict(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
-        if not self.padded:
-            with inference_context(self.detector), autocast(self.device, self.half_dtype):
-                return [{"instances": result["instances"].to("cpu")} for result in self.detector(inputs)]
-        found = self.replays(self._detect, [_Images(*padded_images(self.detector, inputs))])
+    def __call__(self, inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
+        try:
+            found = self.replays(self._detect, [_Images(*self.detector.padded_images(inputs))])
+        except torch.OutOfMemoryError as error:
+            raise DaodError("out of memory: lower TEST.IMS_PER_BATCH or INPUT.MIN_SIZE_TEST") from error
         return unpadded_results(found.map(Tensor.cpu), inputs)
 
     def _detect(self, batches: list[_Images]) -> Labels:

@@ -10,11 +10,10 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from ..checkpoint.saving import FINAL_MODEL
-from ..config import as_overrides, default_config, load_config, lookup
+from ..config import as_overrides, default_config, load_config, lookup, validate
 from ..data import load_domains
 from ..data.catalog import absolute
 from ..engine.run import build_trainer, start_logging
-from ..methods.validation import validate
 from .planning import RECIPES, choices, starting_config
 
 Datasets = str | Path | Sequence[str | Path]
@@ -33,7 +32,8 @@ class Progress(HookBase):
 
     def _work(self, steps: int) -> float:
         return sum(
-            len(range(span.start, min(span.stop, steps))) * (self.teaching_cost if stage.loads_target else 1)
+            len(range(span.start, min(span.stop, steps)))
+            * (self.teaching_cost if "target" in stage.streams else 1)
             for stage, span in self.trainer.schedule
         )
 

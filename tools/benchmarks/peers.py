@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from daod.modeling.method import as_examples
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.solver import build_optimizer
@@ -15,7 +16,6 @@ from torchvision.ops import box_convert
 
 from daod.layers.boxes import far_corners
 from daod.layers.precision import autocast
-from daod.modeling.method import as_examples
 from daod.modeling.rcnn import stock_names
 from daod.structures import Batch
 

@@ -1,19 +1,23 @@
 """ALDI++'s training step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.engine import HookBase
 from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.utils import comm
 from torch import Tensor
 
-from ...modeling.method import Stage, StepInputs, weighted_losses, weights_by_loss
+from ...config.checks import require_even_split
 from ...modeling.rcnn import PaddedRCNN
 from ...structures import Batch, Labels
 from ..masking import Masking
+from ..method import Method, Stage, StepInputs
+from ..weighting import weighted_losses, weights_by_loss
+from .config import add_aldi_config, check_aldi_config
 from .distillation import anchor_distillation, roi_distillation
 from .erasing import Erasure, erased
 
@@ -40,30 +44,47 @@ class _RestartFromTeacher(HookBase):
     def before_step(self) -> None:
         trainer = self.trainer
         if trainer.stage.pseudo_labels and trainer.iter == trainer.stage.start:
-            trainer.copy_detector(trainer.teacher, trainer.student)
+            trainer.student.detector.load_state_dict(trainer.teacher.state_dict())
 
 
 @META_ARCH_REGISTRY.register()
-class ALDI(PaddedRCNN):
-    """Faster R-CNN burnt in with strong augmentation and an average, then adapted by soft distillation."""
+class ALDI(Method):
+    """Burns Faster R-CNN in with strong augmentation and an average, then adapts it by soft distillation.
+
+    Args:
+        erasures: rectangles of noise on the source.
+        masking: black patches on the target.
+        pseudo_threshold: the least score of the detections that steer the sampling of anchors and ROIs.
+        burn_in_batch: source images per step of the burn-in.
+        loss_weights: by loss name, after the burn-in.
+    """
+
+    detector: PaddedRCNN
+    needed_detector = PaddedRCNN
+    add_config = staticmethod(add_aldi_config)
+    check_config = staticmethod(check_aldi_config)
 
     @configurable
     def __init__(
         self,
         *,
+        detector: PaddedRCNN,
         erasures: Sequence[Erasure],
         masking: Masking,
         pseudo_threshold: float,
         burn_in_batch: int,
         loss_weights: dict[str, float],
-        **detector: Any,
     ) -> None:
-        super().__init__(**detector)
-        self.erasures, self.masking, self.burn_in_batch = erasures, masking, burn_in_batch
-        self.pseudo_threshold, self.loss_weights = pseudo_threshold, loss_weights
+        super().__init__(detector=detector)
+        self.erasures = erasures
+        self.masking = masking
+        self.pseudo_threshold = pseudo_threshold
+        self.burn_in_batch = burn_in_batch
+        self.loss_weights = loss_weights
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        require_even_split(cfg, "ALDI.BURN_IN_IMS_PER_BATCH", comm.get_world_size())
         aldi = cfg.ALDI
         return {
             **super().from_config(cfg),
@@ -77,7 +98,7 @@ class ALDI(PaddedRCNN):
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         return [
             Stage("averaged burn-in", 0, input_overrides=(("SOLVER.IMS_PER_BATCH", self.burn_in_batch),)),
-            Stage("distillation", burn_in, loads_target=True, pseudo_labels=True),
+            Stage("distillation", burn_in, ("source", "target"), pseudo_labels=True),
         ]
 
     def hooks(self) -> list[HookBase]:
@@ -88,7 +109,7 @@ class ALDI(PaddedRCNN):
         features = teacher.backbone(teacher.pixels(target.images, target.sizes))
         anchors = teacher.proposal_generator.predict(features)
         found = teacher.detections_from(features, anchors, target.sizes, self.pseudo_threshold)
-        return _Teaching(**vars(found), outputs=(features, anchors))
+        return _Teaching(**vars(found.hardened()), outputs=(features, anchors))
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         return {"masked": target.student_view * self.masking(target.keys, *target.images.shape[2:])[0]}
@@ -98,20 +119,22 @@ class ALDI(PaddedRCNN):
         images = erased(source, self.erasures)
         if target is None:  # the weights only share a step out between the domains
             unshared = self.loss_weights | dict.fromkeys(_LOSSES["SUPERVISED"], 1.0)
-            return weighted_losses(self.labelled_losses(images, source), unshared)
+            return weighted_losses(self.detector.losses(replace(source, strong=images)), unshared)
         assert isinstance(target.labels, _Teaching) and isinstance(inputs.teacher, PaddedRCNN)
 
-        rpn, heads, first = self.proposal_generator, self.roi_heads, len(source)
+        rpn, heads = self.detector.proposal_generator, self.detector.roi_heads
+        first = len(source)  # the target's first row
         images = torch.cat([images, self.target_views(target)["masked"]])
-        sizes, keys = torch.cat([source.sizes, target.sizes]), torch.cat([source.keys, target.keys])
-        features = self.backbone(self.pixels(images, sizes))
+        sizes = torch.cat([source.sizes, target.sizes])
+        keys = torch.cat([source.keys, target.keys])
+        features = self.detector.backbone(self.detector.pixels(images, sizes))
         anchors = rpn.predict(features)
         rois = heads.sample_rois(
             rpn.propose(anchors, sizes), Labels.cat([source.labels, target.labels]), keys
         )
         outputs = heads.predict(features, rois.boxes)
         anchor_losses = rpn.anchor_losses(anchors[:first], source.labels, source.sizes, source.keys)
-        losses = self.supervised_losses(anchor_losses, outputs[:first], rois[:first])
+        losses = self.detector.supervised_losses(anchor_losses, outputs[:first], rois[:first])
 
         taught_features, taught_anchors = target.labels.outputs
         with torch.no_grad():

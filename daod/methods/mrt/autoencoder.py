@@ -14,13 +14,22 @@ from ...structures import masked_mean
 
 
 class MaskedAutoencoder(nn.Module):
+    """A small decoder that rebuilds one level of the backbone from the encoder's output.
+
+    Args:
+        depth: its number of layers.
+        grid: the height and width of its table of queries.
+        level: the pyramid's level to rebuild, which had `channels` before its projection.
+        ratio: the share of cells that `mask` hides.
+    """
+
     def __init__(
         self, sizes: LayerSizes, depth: int, grid: Sequence[int], level: int, channels: int, ratio: float
     ) -> None:
-        """It rebuilds the pyramid's `level`, which had `channels` before its projection."""
         super().__init__()
         self.arguments = (sizes, depth, grid, level, channels, ratio)
-        self.level, self.ratio = level, ratio
+        self.level = level
+        self.ratio = ratio
         self.queries = nn.Parameter(torch.randn(*grid, 2 * sizes.width))  # position, then content
         self.mask_query = nn.Parameter(torch.randn(sizes.width))
         self.reference_points = Fp32Linear(sizes.width, 2)

@@ -27,7 +27,12 @@ def domain_loss(logits: Tensor, sources: int) -> Tensor:
 
 
 class Discriminators(nn.Module):
-    """Each method reverses its input's gradient and gives logits [B, 2, positions]."""
+    """MRT's three discriminators. Each reverses its input's gradient and gives logits [B, 2, positions].
+
+    Args:
+        backbone_channels: of the backbone's last map.
+        width, levels: the transformer's.
+    """
 
     def __init__(self, backbone_channels: int, width: int, levels: int) -> None:
         super().__init__()

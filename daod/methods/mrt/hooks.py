@@ -28,12 +28,14 @@ class StageChanges(HookBase):
     def before_step(self) -> None:
         trainer, model = self.trainer, self.trainer.student
         if trainer.iter in (trainer.start_iter, trainer.stage.start):
-            set_dropout(model, model.dropout if trainer.stage.name == SOURCE_ONLY else 0.0)
+            set_dropout(model, model.detector.dropout if trainer.stage.name == SOURCE_ONLY else 0.0)
         if trainer.iter == model.schedule.start(TEACHING):
             model.mae.reinitialise(trainer.cfg.SEED + 1)
 
 
 class ThresholdUpdate(HookBase):
+    """Moves each class's threshold at the end of every teaching epoch."""
+
     def after_step(self) -> None:
         trainer, thresholds = self.trainer, self.trainer.student.thresholds
         thresholds.scores.end_step(trainer.step_applied)
@@ -46,10 +48,18 @@ class ThresholdUpdate(HookBase):
 
 
 class SelectiveRetraining(HookBase):
-    """Resets parts of the student to earlier weights. The teacher and the optimiser keep their state."""
+    """Resets parts of the student to earlier weights. The teacher and the optimiser keep their state.
+
+    Args:
+        period: teaching epochs between resets.
+        parts: keys of `PARTS`.
+        weights: when the earlier weights are copied, as in MRT.RETRAIN.WEIGHTS.
+    """
 
     def __init__(self, period: int, parts: Sequence[str], weights: str) -> None:
-        self.period, self.parts, self.copied_before = period, parts, _COPIED_BEFORE[weights]
+        self.period = period
+        self.parts = parts
+        self.copied_before = _COPIED_BEFORE[weights]
         self.saved: dict[str, Tensor] = {}
 
     def before_step(self) -> None:

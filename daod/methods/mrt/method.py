@@ -12,9 +12,11 @@ from torch import Tensor
 from ...errors import DaodError
 from ...modeling.detr import DeformableDETR
 from ...modeling.detr.pyramid import Pyramid
-from ...modeling.method import Stage, StepInputs, weighted_losses, weights_by_loss
 from ...structures import Batch, Labels
+from ..method import Method, Stage, StepInputs, detector_config
+from ..weighting import weighted_losses, weights_by_loss
 from .autoencoder import MaskedAutoencoder
+from .config import add_mrt_config, check_mrt_config
 from .discriminators import Discriminators, domain_loss
 from .hooks import SelectiveRetraining, StageChanges, ThresholdUpdate
 from .schedule import Schedule
@@ -32,13 +34,29 @@ _LOSSES = {
 
 
 @META_ARCH_REGISTRY.register()
-class MRT(DeformableDETR):
-    """Deformable DETR trained on the source, then with a masked autoencoder, then by its own teacher."""
+class MRT(Method):
+    """Trains Deformable DETR on the source, then with a masked autoencoder, then by its own teacher.
+
+    Args:
+        schedule: when the stages and events happen.
+        mae_data: whose features the autoencoder rebuilds: "target", "source" or "both".
+        thresholds: each class's least score for a pseudo label; they move if `dynamic_thresholds`.
+        retraining: the hook that resets parts of the student, if any.
+        pseudo_nms_iou: the overlap above which the worse of two pseudo labels is dropped.
+        loss_weights: by loss name. A discriminator whose weight is zero is not run.
+    """
+
+    detector: DeformableDETR
+    usual_detector = "DeformableDETR"
+    needed_detector = DeformableDETR
+    add_config = staticmethod(add_mrt_config)
+    check_config = staticmethod(check_mrt_config)
 
     @configurable
     def __init__(
         self,
         *,
+        detector: DeformableDETR,
         schedule: Schedule,
         mae: MaskedAutoencoder,
         mae_data: str,
@@ -48,12 +66,15 @@ class MRT(DeformableDETR):
         retraining: SelectiveRetraining | None,
         pseudo_nms_iou: float,
         loss_weights: dict[str, float],
-        **detector: Any,
     ) -> None:
-        super().__init__(**detector)
-        self.schedule, self.mae, self.mae_data = schedule, mae, mae_data
-        self.discriminators, self.retraining = discriminators, retraining
-        self.thresholds, self.dynamic_thresholds = thresholds, dynamic_thresholds
+        super().__init__(detector=detector)
+        self.schedule = schedule
+        self.mae = mae
+        self.mae_data = mae_data
+        self.discriminators = discriminators
+        self.retraining = retraining
+        self.thresholds = thresholds
+        self.dynamic_thresholds = dynamic_thresholds
         self.pseudo_nms_iou = pseudo_nms_iou
         self.loss_weights = {name: weight for name, weight in loss_weights.items() if weight}
 
@@ -61,21 +82,25 @@ class MRT(DeformableDETR):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         if cfg.TEACHER.BURN_IN or not sum(cfg.MRT.STAGES.EPOCHS):
             raise DaodError("MRT's stages are set by MRT.STAGES.EPOCHS, not all 0; TEACHER.BURN_IN must be 0")
-        detector, mrt = super().from_config(cfg), cfg.MRT
+        plain = detector_config(cfg)
+        detector_class = META_ARCH_REGISTRY.get(plain.MODEL.META_ARCHITECTURE)
+        parts = detector_class.from_config(plain)  # the branches take their shapes from these
+        sizes, maps = parts["sizes"], parts["in_features"]
+        channels = parts["backbone"].output_shape()[maps[-1]].channels
+        mrt = cfg.MRT
         mae, delta, retrain = mrt.MAE, mrt.THRESHOLD, mrt.RETRAIN
-        sizes, names, classes = detector["sizes"], detector["in_features"], detector["num_classes"]
-        channels = detector["backbone"].output_shape()[names[-1]].channels
+        retraining = SelectiveRetraining(retrain.PERIOD, retrain.PARTS, retrain.WEIGHTS)
         return {
-            **detector,
             "schedule": Schedule(cfg, cfg.SOLVER.MAX_ITER),
-            "mae": MaskedAutoencoder(sizes, mae.LAYERS, mae.QUERY_GRID, len(names) - 1, channels, mae.RATIO),
+            "mae": MaskedAutoencoder(sizes, mae.LAYERS, mae.QUERY_GRID, len(maps) - 1, channels, mae.RATIO),
             "mae_data": mae.DATA,
             "discriminators": Discriminators(channels, sizes.width, sizes.levels),
-            "thresholds": Thresholds(classes, delta.START, delta.MOMENTUM, delta.SCALE, delta.MIN, delta.MAX),
+            "detector": detector_class(**parts),
+            "thresholds": Thresholds(
+                parts["num_classes"], delta.START, delta.MOMENTUM, delta.SCALE, delta.MIN, delta.MAX
+            ),
             "dynamic_thresholds": delta.DYNAMIC,
-            "retraining": SelectiveRetraining(retrain.PERIOD, retrain.PARTS, retrain.WEIGHTS)
-            if retrain.PERIOD
-            else None,
+            "retraining": retraining if retrain.PERIOD else None,
             "pseudo_nms_iou": mrt.PSEUDO_NMS_IOU,
             "loss_weights": weights_by_loss(mrt.LOSS_WEIGHTS, _LOSSES),
         }
@@ -95,20 +120,22 @@ class MRT(DeformableDETR):
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         batches = [inputs.source] if inputs.target is None else [inputs.source, inputs.target]
-        sizes, sources = torch.cat([batch.sizes for batch in batches]), len(inputs.source)
-        last_map, pyramid = self.embed(torch.cat([batch.student_view for batch in batches]), sizes)
+        sizes = torch.cat([batch.sizes for batch in batches])
+        last_map, pyramid = self.detector.embed(torch.cat([batch.student_view for batch in batches]), sizes)
         labelled = batches if inputs.stage.pseudo_labels else batches[:1]
         count = sum(map(len, labelled))
 
-        losses, mae_weight = {}, self.schedule.mae_weight(inputs.step)
+        losses = {}
+        mae_weight = self.schedule.mae_weight(inputs.step)
         if mae_weight:  # the masked images join the encoder's one pass
+            sources = len(inputs.source)
             domains = {"source": slice(sources), "target": slice(sources, None), "both": slice(None)}
             rows = domains[self.mae_data]
             masked = self.mae.mask(pyramid[rows], torch.cat([batch.keys for batch in batches])[rows])
-            memory = self.encoder(pyramid[:count].followed_by(masked))
+            memory = self.detector.encoder(pyramid[:count].followed_by(masked))
             losses["loss_mae"] = self.mae(memory[count:], last_map[rows]).mean()
         else:
-            memory = self.encoder(pyramid[:count])
+            memory = self.detector.encoder(pyramid[:count])
         losses |= self._detection_losses(last_map, memory[:count], labelled, sizes[:count])
         return weighted_losses(losses, self.loss_weights | {"loss_mae": mae_weight})
 
@@ -116,21 +143,24 @@ class MRT(DeformableDETR):
         self, last_map: Tensor, memory: Pyramid, batches: list[Batch], sizes: Tensor
     ) -> dict[str, Tensor]:
         """For the source, and while teaching also for the target, which follows it in `batches`."""
-        queries, predictions = self.decode(memory)
-        per_image = self.criterion(predictions, Labels.cat([batch.labels for batch in batches]), sizes)
-        sources, losses = len(batches[0]), dict[str, Tensor]()
-        for prefix, rows, batch in zip(
-            ("loss", "loss_pseudo"), (slice(sources), slice(sources, None)), batches, strict=False
-        ):
-            named = self.criterion.weighted(per_image, rows, batch.mean_boxes)
-            losses |= {f"{prefix}_{name}": loss for name, loss in named.items()}
+        criterion = self.detector.criterion
+        queries, predictions = self.detector.decode(memory)
+        per_image = criterion(predictions, Labels.cat([batch.labels.hardened() for batch in batches]), sizes)
+        sources = len(batches[0])
+        supervised = criterion.weighted(per_image, slice(sources), batches[0].mean_boxes)
+        losses = {f"loss_{name}": loss for name, loss in supervised.items()}
         if len(batches) == 1:
             return losses
+
+        pseudo = criterion.weighted(per_image, slice(sources, None), batches[1].mean_boxes)
+        losses |= {f"loss_pseudo_{name}": loss for name, loss in pseudo.items()}
         if self.dynamic_thresholds:
             self.thresholds.observe(predictions.logits[-1, :sources], per_image.queries[:sources])
-        for part, features in (("backbone", last_map), ("encoder", memory.maps()), ("decoder", queries)):
-            if f"loss_adv_{part}" in self.loss_weights:
-                losses[f"loss_adv_{part}"] = domain_loss(
-                    getattr(self.discriminators, part)(features), sources
-                )
+        for name, discriminator, features in (
+            ("loss_adv_backbone", self.discriminators.backbone, last_map),
+            ("loss_adv_encoder", self.discriminators.encoder, memory.maps()),
+            ("loss_adv_decoder", self.discriminators.decoder, queries),
+        ):
+            if name in self.loss_weights:
+                losses[name] = domain_loss(discriminator(features), sources)  # type: ignore[operator]
         return losses

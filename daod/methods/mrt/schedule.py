@@ -9,13 +9,15 @@ from itertools import accumulate
 
 from detectron2.config import CfgNode
 
-from ...modeling.method import Stage
+from ..method import Stage
 
 SOURCE_ONLY, MAE, TEACHING = "source-only", "MAE", "teaching"
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """MRT.STAGES and MRT.MAE laid out over a run of `steps`."""
+
     cfg: CfgNode
     steps: int
 
@@ -40,12 +42,13 @@ class Schedule:
         ]
         stages = []
         for index, name in enumerate((SOURCE_ONLY, MAE, TEACHING)):
+            uses_target = name == TEACHING or (name == MAE and cfg.MRT.MAE.DATA != "source")
             drop = plan.LR_DROPS[index]
             for epoch in (0, drop) if 0 < drop < plan.EPOCHS[index] else (0,):
                 stage = Stage(
                     name,
                     self._step(self._starts[index] + epoch),
-                    loads_target=name == TEACHING or (name == MAE and cfg.MRT.MAE.DATA != "source"),
+                    streams=("source", "target") if uses_target else ("source",),
                     pseudo_labels=name == TEACHING,
                     burn_in=name != TEACHING,
                     lr_factor=plan.LR_FACTORS[index] * (cfg.SOLVER.GAMMA if epoch else 1),
@@ -64,7 +67,7 @@ class Schedule:
             return mae.WEIGHT
         if mae.DECAY == "linear":
             return mae.WEIGHT * max(self.steps - step, 0) / max(self.steps - start, 1)
-        return mae.WEIGHT * (step < self._step(self._starts[2] + mae.TEACHING_EPOCHS))
+        return mae.WEIGHT if step < self._step(self._starts[2] + mae.TEACHING_EPOCHS) else 0.0
 
     def ends_period(self, steps_done: int, epochs: int) -> bool:
         """Whether a whole number of such periods of the teaching stage has just ended."""

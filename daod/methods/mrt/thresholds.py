@@ -10,13 +10,24 @@ from ..totals import RunningTotals
 
 
 class Thresholds(nn.Module):
+    """Each class's δ, in `values` [K].
+
+    Args:
+        start: every δ's first value.
+        momentum, scale: γ and a in `end_epoch`.
+        low, high: the bounds of δ.
+    """
+
     values: Tensor
 
     def __init__(
         self, classes: int, start: float, momentum: float, scale: float, low: float, high: float
     ) -> None:
         super().__init__()
-        self.momentum, self.scale, self.low, self.high = momentum, scale, low, high
+        self.momentum = momentum
+        self.scale = scale
+        self.low = low
+        self.high = high
         self.register_buffer("values", torch.full((classes,), start))
         self.scores = RunningTotals(2, classes)  # sum and count, over this epoch
 

@@ -16,7 +16,10 @@ from ...structures import masked_mean
 
 def _initialise(module: nn.Module, std: float) -> None:
     for name, parameter in module.named_parameters():
-        nn.init.normal_(parameter, std=std) if name.endswith("weight") else nn.init.zeros_(parameter)
+        if name.endswith("weight"):
+            nn.init.normal_(parameter, std=std)
+        else:
+            nn.init.zeros_(parameter)
 
 
 def domain_loss(logits: Tensor, is_source: Tensor) -> Tensor:
@@ -33,7 +36,12 @@ def image_loss(level_logits: Sequence[Tensor], is_source: Tensor) -> Tensor:
 
 
 class ImageDiscriminator(nn.Module):
-    """Two 1×1 convolutions for each named level."""
+    """Two 1×1 convolutions for each named level. It maps [B, C, H, W] to logits [B, 1, H, W].
+
+    Args:
+        channels: each level's C.
+        hidden: the width between the two convolutions.
+    """
 
     def __init__(self, channels: dict[str, int], hidden: int) -> None:
         super().__init__()
@@ -54,7 +62,12 @@ class ImageDiscriminator(nn.Module):
 
 
 class InstanceDiscriminator(nn.Module):
-    """One three-layer perceptron for each level that ROIs are pooled from."""
+    """One three-layer perceptron for each level that ROIs are pooled from.
+
+    Args:
+        channels: the width of an ROI's features.
+        hidden: the width of the two hidden layers.
+    """
 
     def __init__(self, levels: int, channels: int, hidden: int) -> None:
         super().__init__()
@@ -77,8 +90,12 @@ class InstanceDiscriminator(nn.Module):
 
 
 class Alignment(nn.Module):
-    """L_img, L_ins and L_cst. The discriminators learn at full rate; the factors scale only the
-    gradient that reaches the detector."""
+    """SADA's L_img, L_ins and L_cst. The discriminators learn at full rate.
+
+    Args:
+        image_reversal, instance_reversal: factors on the reversed gradient that reaches the detector.
+        consistency_gradient: L_cst's gradient into the detector, unreversed, relative to those factors.
+    """
 
     def __init__(
         self,
@@ -89,8 +106,10 @@ class Alignment(nn.Module):
         consistency_gradient: float,
     ) -> None:
         super().__init__()
-        self.image, self.instance = image, instance
-        self.image_reversal, self.instance_reversal = image_reversal, instance_reversal
+        self.image = image
+        self.instance = instance
+        self.image_reversal = image_reversal
+        self.instance_reversal = instance_reversal
         self.consistency_gradient = consistency_gradient
 
     def forward(

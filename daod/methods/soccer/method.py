@@ -11,12 +11,15 @@ from torch import Tensor
 
 from ...errors import DaodError
 from ...layers import fold_in
-from ...modeling.method import Stage, StepInputs, in_format, weighted_losses, weights_by_loss
+from ...modeling.detector import in_format
 from ...modeling.rcnn import PaddedRCNN
 from ...modeling.rcnn.rpn import Proposals
 from ...structures import Batch, Labels
 from ..masking import Masking
+from ..method import Method, Stage, StepInputs
+from ..weighting import weighted_losses, weights_by_loss
 from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
+from .config import add_soccer_config, check_soccer_config
 from .huber import MovingHuber, SigmaUpdate
 from .inter import differentiable_detections, inter_losses
 from .intra import intra_losses
@@ -35,13 +38,29 @@ _LOSSES = {
 
 
 @META_ARCH_REGISTRY.register()
-class SOCCER(PaddedRCNN):
-    """Faster R-CNN adapted by SADA alignment and by consistency between masked target views."""
+class SOCCER(Method):
+    """Adapts Faster R-CNN by SADA alignment and by consistency between masked views of the target.
+
+    Args:
+        alignment: SADA's discriminators.
+        masking: draws the target's views.
+        loss_weights: by loss name. A part whose weights are all zero is not run.
+        pseudo_threshold: δ, the least score of a pseudo label.
+        inter_iou: τ, the overlap at which two views' detections form an Inter-CCR pair.
+        inter_detections: how many detections per view may be paired.
+        min_sigma: the floor of the Huber loss's σ.
+    """
+
+    detector: PaddedRCNN
+    needed_detector = PaddedRCNN
+    add_config = staticmethod(add_soccer_config)
+    check_config = staticmethod(check_soccer_config)
 
     @configurable
     def __init__(
         self,
         *,
+        detector: PaddedRCNN,
         alignment: Alignment,
         masking: Masking,
         loss_weights: dict[str, float],
@@ -49,24 +68,26 @@ class SOCCER(PaddedRCNN):
         inter_iou: float,
         inter_detections: int,
         min_sigma: float,
-        **detector: Any,
     ) -> None:
-        """`loss_weights` maps loss names to weights. A part whose weights are all zero is not run."""
-        super().__init__(**detector)
+        super().__init__(detector=detector)
         self.loss_weights = {name: weight for name, weight in loss_weights.items() if weight}
         self.alignment = alignment.requires_grad_(self._uses("adv"))
         self.masking = masking
         self.pseudo_threshold = pseudo_threshold
-        self.inter_iou, self.inter_detections = inter_iou, inter_detections
-        self.intra_huber, self.inter_huber = MovingHuber(min_sigma), MovingHuber(min_sigma)
+        self.inter_iou = inter_iou
+        self.inter_detections = inter_detections
+        self.intra_huber = MovingHuber(min_sigma)
+        self.inter_huber = MovingHuber(min_sigma)
         self.num_views = masking.views if self._uses("intra") or self._uses("inter") else 0
         if self._uses("inter") and masking.views < 2:
             raise DaodError("Inter-CCR needs two views: set SOCCER.LOSS_WEIGHTS.INTER_CLS and INTER_REG to 0")
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        detector, soccer, sada = super().from_config(cfg), cfg.SOCCER, cfg.SOCCER.ALIGNMENT
-        shapes, roi_heads = detector["backbone"].output_shape(), detector["roi_heads"]
+        detector = super().from_config(cfg)["detector"]
+        soccer, sada = cfg.SOCCER, cfg.SOCCER.ALIGNMENT
+        shapes = detector.backbone.output_shape()
+        roi_heads = detector.roi_heads
         levels = {*cfg.MODEL.RPN.IN_FEATURES, *roi_heads.in_features}
         channels = {name: shape.channels for name, shape in shapes.items() if name in levels}
         roi_channels = roi_heads.box_predictor.cls_score.in_features
@@ -78,7 +99,7 @@ class SOCCER(PaddedRCNN):
             sada.CONSISTENCY_GRADIENT,
         )
         return {
-            **detector,
+            "detector": detector,
             "alignment": alignment,
             "masking": Masking(soccer.MASK.MODE, soccer.MASK.PATCH_SIZES, soccer.MASK.RATIO),
             "loss_weights": weights_by_loss(soccer.LOSS_WEIGHTS, _LOSSES),
@@ -93,7 +114,8 @@ class SOCCER(PaddedRCNN):
 
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         masks = self.num_views > 0
-        adaptation = Stage("adaptation", burn_in, masks or self._uses("adv"), pseudo_labels=masks)
+        streams = ("source", "target") if masks or self._uses("adv") else ("source",)
+        adaptation = Stage("adaptation", burn_in, streams, pseudo_labels=masks)
         return [Stage("burn-in", 0, burn_in=True), adaptation]
 
     def hooks(self) -> list[HookBase]:
@@ -103,37 +125,38 @@ class SOCCER(PaddedRCNN):
         return teacher.detections(target.images, target.sizes, self.pseudo_threshold)
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
-        mean = in_format(self.pixel_mean, self.input_format).byte()
+        mean = in_format(self.detector.pixel_mean, self.detector.input_format).byte()
         masks = self.masking(target.keys, *target.images.shape[2:])[: self.num_views]
         return {f"view {n}": torch.where(mask, target.student_view, mean) for n, mask in enumerate(masks, 1)}
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         source, target = inputs.source, inputs.target
-        losses = super().losses(inputs) if target is None else self._adaptation_losses(source, target)
+        losses = self.detector.losses(source) if target is None else self._adaptation_losses(source, target)
         return weighted_losses(losses, self.loss_weights)
 
-    def _rows(self, source: Batch, target: Batch) -> list[tuple[Tensor, Tensor, Tensor, Labels]]:
-        """Pixels, sizes, keys and labels of the plain target (for SADA), the source and each view."""
-        rows = [(self.pixels(source.student_view, source.sizes), source.sizes, source.keys, source.labels)]
+    def _stacked_inputs(self, source: Batch, target: Batch) -> tuple[Tensor, Tensor, Tensor, Labels]:
+        """Pixels, sizes, keys and labels: of the plain target (for SADA), the source and each view."""
+        normalise = self.detector.pixels
+        parts = []
         if self._uses("adv"):  # without labels, its ROIs are a uniform sample of its proposals
-            unlabelled = Labels.empty(len(target), self.device)
-            rows.insert(0, (self.pixels(target.images, target.sizes), target.sizes, target.keys, unlabelled))
+            unlabelled = Labels.empty(len(target), target.sizes.device)
+            parts.append((normalise(target.images, target.sizes), target.sizes, target.keys, unlabelled))
+        parts.append((normalise(source.student_view, source.sizes), source.sizes, source.keys, source.labels))
         if self.num_views:
-            pixels = self.pixels(target.student_view, target.sizes)
-            for view, mask in enumerate(self.masking(target.keys, *pixels.shape[2:])):
-                rows.append(
-                    (pixels * mask, target.sizes, fold_in(target.keys, f"view {view}"), target.labels)
-                )
-        return rows
+            whole = normalise(target.student_view, target.sizes)
+            for view, mask in enumerate(self.masking(target.keys, *whole.shape[2:])):
+                view_keys = fold_in(target.keys, f"view {view}")
+                parts.append((whole * mask, target.sizes, view_keys, target.labels.hardened()))
+        pixels, sizes, keys, labels = zip(*parts, strict=True)
+        return torch.cat(pixels), torch.cat(sizes), torch.cat(keys), Labels.cat(labels)
 
     def _adaptation_losses(self, source: Batch, target: Batch) -> dict[str, Tensor]:
-        rpn, heads = self.proposal_generator, self.roi_heads
-        *tensors, row_labels = zip(*self._rows(source, target), strict=True)
-        (pixels, sizes, keys), labels = (torch.cat(parts) for parts in tensors), Labels.cat(row_labels)
+        rpn, heads = self.detector.proposal_generator, self.detector.roi_heads
+        pixels, sizes, keys, labels = self._stacked_inputs(source, target)
         start = len(target) if self._uses("adv") else 0
         end = start + len(source)  # the source is rows start to end; the views follow
 
-        features = self.backbone(pixels.contiguous(memory_format=torch.channels_last))
+        features = self.detector.backbone(pixels.contiguous(memory_format=torch.channels_last))
         anchors = rpn.predict(features)
         proposals = rpn.propose(anchors, sizes)
         rois = heads.sample_rois(proposals, labels, keys)
@@ -141,11 +164,15 @@ class SOCCER(PaddedRCNN):
         anchor_losses = rpn.anchor_losses(anchors[start:], labels[start:], sizes[start:], keys[start:])
 
         # Two slices would each fill a whole map with zeros for their gradient.
-        parts = {name: level.split([end, len(level) - end]) for name, level in features.items()}
-        losses = self.supervised_losses(anchor_losses[: len(source)], outputs[start:end], rois[start:end])
+        unmasked, masked = {}, {}
+        for name, level in features.items():
+            unmasked[name], masked[name] = level.split([end, len(level) - end])
+
+        losses = self.detector.supervised_losses(
+            anchor_losses[: len(source)], outputs[start:end], rois[start:end]
+        )
         if self._uses("adv"):
-            unmasked = {name: before for name, (before, _) in parts.items()}
-            is_source = torch.arange(end, device=self.device) >= start
+            is_source = torch.arange(end, device=sizes.device) >= start
             losses |= self.alignment(
                 unmasked, heads, outputs.features[:end], rois[:end], is_source, keys[:end]
             )
@@ -153,16 +180,16 @@ class SOCCER(PaddedRCNN):
             views = anchor_losses[len(source) :], outputs[end:], rois[end:]
             losses |= intra_losses(*views, heads, self.intra_huber, self.num_views)
         if self._uses("inter"):
-            masked = {name: after for name, (_, after) in parts.items()}
             losses |= self._inter_losses(masked, proposals[end:], labels.valid[end:].any(1))
         return losses
 
     def _inter_losses(
         self, features: dict[str, Tensor], proposals: Proposals, has_pseudo_labels: Tensor
     ) -> dict[str, Tensor]:
-        as_in_testing = self.proposal_generator.post_nms_topk[False]
+        heads = self.detector.roi_heads
+        as_in_testing = self.detector.proposal_generator.post_nms_topk[False]
         proposals = replace(proposals, valid=proposals.valid & has_pseudo_labels[:, None])
         proposals = proposals.map(lambda tensor: tensor[:, :as_in_testing])
-        found = differentiable_detections(self.roi_heads, features, proposals, self.inter_detections)
+        found = differentiable_detections(heads, features, proposals, self.inter_detections)
         first, second = found.chunks(2)
-        return inter_losses(first, second, self.inter_iou, self.roi_heads.box_weights, self.inter_huber)
+        return inter_losses(first, second, self.inter_iou, heads.box_weights, self.inter_huber)

@@ -35,9 +35,20 @@ def corners(boxes: Tensor) -> Tensor:
     return box_convert(boxes, "cxcywh", "xyxy")
 
 
+def _ignored_queries(predictions: Predictions, positives: Tensor, labels: Labels, sizes: Tensor) -> Tensor:
+    """[layers, B, Q·K] bool, like `positives`: the unmatched queries that lie in a region to ignore."""
+    boxes = corners(predictions.boxes.detach()) * box_ops.far_corners(sizes)
+    covered = torch.stack([labels.ignores(layer) for layer in boxes])
+    unmatched = positives.view_as(predictions.logits).sum(-1) == 0
+    return (covered & unmatched).repeat_interleave(predictions.logits.shape[-1], 2)
+
+
 @dataclass(frozen=True)
 class SetCriterion:
-    """The weights serve both the matching cost and the loss."""
+    """Matches queries to labels one to one, and gives the focal, L1 and GIoU losses of that matching.
+
+    The three weights serve both the matching cost and the loss.
+    """
 
     class_weight: float
     l1_weight: float
@@ -53,11 +64,17 @@ class SetCriterion:
         logits = predictions.logits.flatten(2)
         slots = index * predictions.logits.shape[-1] + labels.classes
         positives = torch.zeros_like(logits).scatter_add_(2, slots, matched.float())
+        focal_terms = sigmoid_focal_loss(logits, positives, _ALPHA, _GAMMA)
+        label_weights = labels.weights * matched
+        if labels.scores is not None:
+            focal_terms = focal_terms * (1 - positives).scatter_add_(2, slots, label_weights)
+        if labels.ignored is not None:
+            focal_terms = focal_terms * ~_ignored_queries(predictions, positives, labels, sizes)
         found = predictions.boxes.gather(2, index[..., None].expand(-1, -1, -1, 4))
         terms = (
-            sigmoid_focal_loss(logits, positives, _ALPHA, _GAMMA),
-            (found - wanted).abs().sum(-1) * matched,
-            (1 - box_ops.generalised_iou(corners(found), corners(wanted))) * matched,
+            focal_terms,
+            (found - wanted).abs().sum(-1) * label_weights,
+            (1 - box_ops.generalised_iou(corners(found), corners(wanted))) * label_weights,
         )
         focal, l1, giou = (term.sum(-1).mean(0) for term in terms)
         return SetLosses(focal, l1, giou, queries[-1])

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
-from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,8 +16,9 @@ from ...errors import DaodError
 from ...layers import boxes as box_ops
 from ...layers.compiled import compiled
 from ...layers.deform_attn import implementation
-from ...structures import Labels
-from ..method import Method, StepInputs, normalise, padded_images, unpadded_results
+from ...structures import Batch, Labels
+from ..detector import Detector
+from .config import add_detr_config, check_detr_config
 from .criterion import Predictions, SetCriterion, corners
 from .pyramid import Pyramid
 from .transformer import Decoder, Encoder, Fp32Linear, LayerSizes, initialise, set_dropout
@@ -54,10 +54,19 @@ def _projection(channels: int, width: int, kernel: int, stride: int) -> nn.Seque
 
 
 @META_ARCH_REGISTRY.register()
-class DeformableDETR(Method):
-    detector_architecture = "DeformableDETR"
-    pixel_mean: Tensor
-    pixel_std: Tensor
+class DeformableDETR(Detector):
+    """Deformable DETR (Zhu et al., 2021), without box refinement or a second stage.
+
+    Args:
+        in_features: the backbone's maps, finest first. Further levels are made by strided convolutions.
+        sizes: the transformer's widths, and its numbers of heads, levels and points.
+        num_queries: how many objects an image can have.
+        max_detections: how many pairs of query and class `detections` gives.
+    """
+
+    usual_threshold = 0.3  # focal scores are lower than a softmax's
+    add_config = staticmethod(add_detr_config)
+    check_config = staticmethod(check_detr_config)
 
     @configurable
     def __init__(
@@ -77,18 +86,23 @@ class DeformableDETR(Method):
         pixel_std: Sequence[float],
         input_format: str,
     ) -> None:
-        """Levels beyond `in_features` are made by strided convolutions on the last of them."""
         super().__init__()
-        self.backbone, self.in_features, self.criterion = backbone, list(in_features), criterion
-        self.dropout, self.max_detections, self.input_format = dropout, max_detections, input_format
+        self.backbone = backbone
+        self.in_features = list(in_features)
+        self.criterion = criterion
+        self.dropout = dropout
+        self.max_detections = max_detections
+        self.input_format = input_format
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), persistent=False)
 
-        width, channels = sizes.width, [backbone.output_shape()[name].channels for name in in_features]
+        width = sizes.width
+        channels = [backbone.output_shape()[name].channels for name in in_features]
         self.input_proj = nn.ModuleList(_projection(count, width, 1, 1) for count in channels)
         for extra in range(sizes.levels - len(channels)):
             self.input_proj.append(_projection(width if extra else channels[-1], width, 3, 2))
-        self.encoder, self.decoder = Encoder(sizes, encoder_layers), Decoder(sizes, decoder_layers)
+        self.encoder = Encoder(sizes, encoder_layers)
+        self.decoder = Decoder(sizes, decoder_layers)
         self.query_embed = nn.Embedding(num_queries, 2 * width)  # position, then content
         self.reference_points = Fp32Linear(width, 2)
         self.class_embed = Fp32Linear(width, num_classes)
@@ -106,7 +120,8 @@ class DeformableDETR(Method):
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        detr, backbone = cfg.MODEL.DETR, build_backbone(cfg)
+        detr = cfg.MODEL.DETR
+        backbone = build_backbone(cfg)
         if not detr.IN_FEATURES or not set(detr.IN_FEATURES) <= set(backbone.output_shape()):
             raise DaodError(
                 f"MODEL.DETR.IN_FEATURES must be among the backbone's {[*backbone.output_shape()]}"
@@ -137,11 +152,14 @@ class DeformableDETR(Method):
 
     def embed(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Pyramid]:
         """The backbone's last map and the encoder's input, for padded RGB images."""
-        features = self.backbone(normalise(self, images, sizes))
+        features = self.backbone(self.pixels(images, sizes))
         raw = [features[name] for name in self.in_features]
         maps: list[Tensor] = []
         for level, projection in enumerate(self.input_proj):
-            maps.append(projection(maps[-1] if level > len(raw) else raw[min(level, len(raw) - 1)]))
+            if level <= len(raw):  # the first extra level also starts from the backbone's last map
+                maps.append(projection(raw[min(level, len(raw) - 1)]))
+            else:
+                maps.append(projection(maps[-1]))
         return raw[-1], Pyramid.flatten(maps, sizes, images.shape[2:])
 
     def decode(self, memory: Pyramid) -> tuple[Tensor, Predictions]:
@@ -161,18 +179,15 @@ class DeformableDETR(Method):
         boxes = corners(predictions.boxes[-1]) * box_ops.far_corners(sizes)
         return predictions.logits[-1].sigmoid(), boxes
 
-    def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        source = inputs.source
-        losses = self.criterion(self.predict(source.student_view, source.sizes), source.labels, source.sizes)
-        named = self.criterion.weighted(losses, slice(None), source.mean_boxes)
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        losses = self.criterion(self.predict(batch.student_view, batch.sizes), batch.labels, batch.sizes)
+        named = self.criterion.weighted(losses, slice(None), batch.mean_boxes)
         return {f"loss_{name}": loss for name, loss in named.items()}
 
-    def detections(self, images: Tensor, sizes: Tensor) -> Labels:
-        """The best pairs of query and class. There is no NMS and no threshold."""
+    def detections(self, images: Tensor, sizes: Tensor, min_score: float = 0.0) -> Labels:
+        """The best pairs of query and class. There is no NMS."""
         scores, boxes = self.detect(images, sizes)
+        num_classes = scores.shape[2]
         best = scores.flatten(1).topk(min(self.max_detections, scores[0].numel()))
-        boxes, classes = box_ops.take(boxes, best.indices // scores.shape[2]), best.indices % scores.shape[2]
-        return Labels(boxes, classes, torch.ones_like(classes, dtype=torch.bool), best.values)
-
-    def inference(self, batched_inputs: list[dict[str, Any]]) -> list[dict[str, Instances]]:
-        return unpadded_results(self.detections(*padded_images(self, batched_inputs)), batched_inputs)
+        boxes = box_ops.take(boxes, best.indices // num_classes)
+        return Labels(boxes, best.indices % num_classes, best.values >= min_score, best.values)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY, Backbone, GeneralizedRCNN
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from torch import Tensor
 
-from ...config import lookup, require_choice
+from ...config import lookup
+from ...config.checks import require_choice
 from ...errors import DaodError
 from ...structures import Batch, Labels
-from ..method import Method, StepInputs, normalise
+from ..detector import Detector
 from .roi_heads import BoxOutputs, PaddedROIHeads
 from .rpn import AnchorLosses, AnchorOutputs, PaddedRPN
 from .sampling import Samples
@@ -27,6 +27,7 @@ _SUPPORTED: dict[str, list[Any]] = {
     "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ["ROIAlign", "ROIAlignV2"],
     "MODEL.ROI_BOX_HEAD.TRAIN_ON_PRED_BOXES": [False],
 }
+_LATER_LOSSES = ("USE_SIGMOID_CE", "USE_FED_LOSS")  # keys that Detectron2 gained after 0.6
 
 
 def _renamed(cfg: CfgNode, renames: list[tuple[str, str, str]]) -> CfgNode:
@@ -42,24 +43,30 @@ def stock_names(cfg: CfgNode) -> CfgNode:
     return _renamed(cfg, [(key, ours, stock) for key, stock, ours in _COUNTERPARTS])
 
 
-@META_ARCH_REGISTRY.register()
-class PaddedRCNN(Method, GeneralizedRCNN):
-    """`GeneralizedRCNN` trained on padded batches. Its weights and its inference are the stock model's."""
+def padded_names(cfg: CfgNode) -> CfgNode:
+    """The reverse of `stock_names`, for a `GeneralizedRCNN` that has only parts with counterparts."""
+    has_counterparts = all(lookup(cfg, key) == stock for key, stock, _ in _COUNTERPARTS)
+    supported = all(lookup(cfg, key) in choices for key, choices in _SUPPORTED.items())
+    plain_losses = not any(cfg.MODEL.ROI_BOX_HEAD.get(name) for name in _LATER_LOSSES)
+    return _renamed(cfg, _COUNTERPARTS[:1]) if has_counterparts and supported and plain_losses else cfg
 
-    detector_architecture = "PaddedRCNN"
-    backbone: Backbone
-    device: torch.device
-    input_format: str
-    pixel_mean: Tensor
+
+@META_ARCH_REGISTRY.register()
+class PaddedRCNN(Detector, GeneralizedRCNN):
+    """Faster R-CNN on padded batches, with the arguments, weights and results of `GeneralizedRCNN`.
+
+    Its proposal generator must be a `PaddedRPN`, and its ROI heads `PaddedROIHeads`. In a config the stock
+    names select those two.
+    """
+
     proposal_generator: PaddedRPN
     roi_heads: PaddedROIHeads
-    inference = GeneralizedRCNN.inference
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         for key, choices in _SUPPORTED.items():
             require_choice(cfg, key, choices)
-        for name in ("USE_SIGMOID_CE", "USE_FED_LOSS"):  # keys that Detectron2 gained after 0.6
+        for name in _LATER_LOSSES:
             if name in cfg.MODEL.ROI_BOX_HEAD:
                 require_choice(cfg, f"MODEL.ROI_BOX_HEAD.{name}", [False])
         parts = super().from_config(_renamed(cfg, _COUNTERPARTS))
@@ -69,11 +76,7 @@ class PaddedRCNN(Method, GeneralizedRCNN):
                 raise DaodError(f"{cls.__name__} cannot train {name}: derive it from {needed.__name__}")
         return parts
 
-    def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
-        return normalise(self, images, sizes)
-
     def detections(self, images: Tensor, sizes: Tensor, min_score: float = 0.0) -> Labels:
-        """Padded detections in padded RGB images, in their own pixels."""
         features = self.backbone(self.pixels(images, sizes))
         return self.detections_from(features, self.proposal_generator.predict(features), sizes, min_score)
 
@@ -84,12 +87,9 @@ class PaddedRCNN(Method, GeneralizedRCNN):
         outputs = self.roi_heads.predict(features, proposals.boxes)
         return self.roi_heads.detect(outputs, proposals, sizes, min_score)
 
-    def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        return self.labelled_losses(inputs.source.student_view, inputs.source)
-
-    def labelled_losses(self, images: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Faster R-CNN's four losses for a view of a batch, against its labels or pseudo labels."""
-        rpn, features = self.proposal_generator, self.backbone(self.pixels(images, batch.sizes))
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        rpn = self.proposal_generator
+        features = self.backbone(self.pixels(batch.student_view, batch.sizes))
         anchors = rpn.predict(features)
         rois = self.roi_heads.sample_rois(rpn.propose(anchors, batch.sizes), batch.labels, batch.keys)
         anchor_losses = rpn.anchor_losses(anchors, batch.labels, batch.sizes, batch.keys)

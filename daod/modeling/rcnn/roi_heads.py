@@ -28,7 +28,11 @@ class BoxOutputs(Rows):
 
 @ROI_HEADS_REGISTRY.register()
 class PaddedROIHeads(StandardROIHeads):
-    """Detectron2's standard box head, with its steps also offered on padded batches."""
+    """Detectron2's standard box head, with its arguments, and with its steps also offered on padded batches.
+
+    `predict` classifies R boxes per image. Training takes them from `sample_rois` and ends with
+    `supervised_losses`; testing takes the proposals and ends with `detect`.
+    """
 
     @property
     def box_weights(self) -> Sequence[float]:
@@ -80,12 +84,15 @@ class PaddedROIHeads(StandardROIHeads):
         return (outputs.deltas_of(samples.label_classes) - wanted) * samples.positive[..., None]
 
     def supervised_losses(self, outputs: BoxOutputs, samples: Samples) -> dict[str, Tensor]:
-        errors, predictor = self.box_errors(outputs, samples), self.box_predictor
-        beta, weight = predictor.smooth_l1_beta, predictor.loss_weight.get("loss_box_reg", 1.0)
+        errors = self.box_errors(outputs, samples)
+        beta = self.box_predictor.smooth_l1_beta
+        weight = self.box_predictor.loss_weight.get("loss_box_reg", 1.0)
         box = F.smooth_l1_loss(errors, torch.zeros_like(errors), beta=beta, reduction="none").sum(-1)
         return {
-            "loss_cls": masked_mean(self.class_losses(outputs, samples), samples.valid).mean(),
-            "loss_box_reg": masked_mean(box, samples.valid).mean() * weight,
+            "loss_cls": masked_mean(
+                self.class_losses(outputs, samples) * samples.weights, samples.valid
+            ).mean(),
+            "loss_box_reg": masked_mean(box * samples.weights, samples.valid).mean() * weight,
         }
 
     @torch.no_grad()

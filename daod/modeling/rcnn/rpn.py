@@ -43,13 +43,17 @@ class AnchorLosses(Rows):
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class PaddedRPN(RPN):
-    """Detectron2's RPN, with its steps also offered on padded batches."""
+    """Detectron2's RPN, with its arguments, and with its steps also offered on padded batches.
+
+    `predict` scores every anchor. From that, `propose` picks proposals and `anchor_losses` trains.
+    """
 
     def _anchors(self, maps: list[Tensor]) -> list[Tensor]:
         """Made on the device. Detectron2's git main makes the grid on the CPU, and the copy would wait."""
-        generator, levels = self.anchor_generator, []
+        generator = self.anchor_generator
         if type(generator) is not DefaultAnchorGenerator:
             return [level.tensor for level in generator(maps)]
+        levels = []
         for level, stride, shapes in zip(maps, generator.strides, generator.cell_anchors, strict=True):
             rows, columns = (
                 (torch.arange(side, device=level.device) + generator.offset) * stride
@@ -71,11 +75,11 @@ class PaddedRPN(RPN):
 
     @torch.no_grad()
     def propose(self, outputs: AnchorOutputs, sizes: Tensor) -> Proposals:
-        best, levels, start = [], [], 0
+        best, levels = [], []
+        start = 0
         for level, logits in enumerate(outputs.logits.float().split(outputs.level_sizes, 1)):
-            best.append(
-                logits.topk(torch.sym_min(self.pre_nms_topk[self.training], logits.shape[1])).indices + start
-            )
+            count = torch.sym_min(self.pre_nms_topk[self.training], logits.shape[1])
+            best.append(logits.topk(count).indices + start)
             levels.append(torch.full_like(best[-1], level))
             start += logits.shape[1]
         indices = torch.cat(best, 1)
@@ -89,16 +93,26 @@ class PaddedRPN(RPN):
         return Proposals(box_ops.or_unit_box(box_ops.take(boxes, kept), valid), valid)
 
     def sample_anchors(self, anchors: Tensor, labels: Labels, sizes: Tensor, keys: Tensor) -> Samples:
-        usable, count, keys = None, self.batch_size_per_image, fold_in(keys, "anchors")
-        if (margin := self.anchor_boundary_thresh) >= 0:
+        usable = None
+        margin = self.anchor_boundary_thresh
+        if margin >= 0:
             usable = (anchors[:, :2] >= -margin).all(1) & (anchors[:, 2] < sizes[:, 1:] + margin)
             usable &= anchors[:, 3] < sizes[:, :1] + margin
-        return sample(anchors, usable, labels, self.anchor_matcher, count, self.positive_fraction, keys)
+        return sample(
+            anchors,
+            usable,
+            labels,
+            self.anchor_matcher,
+            self.batch_size_per_image,
+            self.positive_fraction,
+            fold_in(keys, "anchors"),
+        )
 
     def anchor_losses(
         self, outputs: AnchorOutputs, labels: Labels, sizes: Tensor, keys: Tensor
     ) -> AnchorLosses:
-        samples, count = self.sample_anchors(outputs.anchors, labels, sizes, keys), self.batch_size_per_image
+        samples = self.sample_anchors(outputs.anchors, labels, sizes, keys)
+        shares = samples.weights / self.batch_size_per_image
         logits = outputs.logits.gather(1, samples.indices).float()
         objectness = F.binary_cross_entropy_with_logits(logits, samples.positive.float(), reduction="none")
         box = F.smooth_l1_loss(
@@ -109,6 +123,6 @@ class PaddedRPN(RPN):
         )
         return AnchorLosses(
             logits,
-            objectness * samples.valid * (self.loss_weight["loss_rpn_cls"] / count),
-            box.sum(-1) * samples.positive * (self.loss_weight["loss_rpn_loc"] / count),
+            objectness * samples.valid * (self.loss_weight["loss_rpn_cls"] * shares),
+            box.sum(-1) * samples.positive * (self.loss_weight["loss_rpn_loc"] * shares),
         )

@@ -25,6 +25,7 @@ class Samples(Rows):
     label_boxes: Tensor  # [B, S, 4]; a box is its own label unless it is positive
     label_classes: Tensor  # [B, S]; meaningful where positive
     num_positive_candidates: Tensor  # [B], before sampling
+    weights: Tensor | float = 1.0  # [B, S]: a positive's label's score, and 1 for the others
 
 
 def match(candidates: Tensor, labels: Labels, matcher: Matcher) -> tuple[Tensor, Tensor]:
@@ -52,6 +53,8 @@ def sample(
     label_index, verdicts = match(candidates, labels, matcher)
     if usable is not None:
         verdicts = verdicts.masked_fill(~usable, IGNORED)
+    if labels.ignored is not None:
+        verdicts = verdicts.masked_fill((verdicts == NEGATIVE) & labels.ignores(candidates), IGNORED)
     priority = keyed_uniform(keys, "sampling", verdicts.shape[1])
     is_positive = verdicts == POSITIVE
     slots = min(count, verdicts.shape[1])
@@ -70,4 +73,5 @@ def sample(
     label_index = label_index.gather(1, indices)
     label_boxes = torch.where(positive[..., None], box_ops.take(labels.boxes, label_index), boxes)
     label_classes = labels.classes.gather(1, label_index)
-    return Samples(indices, valid, positive, boxes, label_boxes, label_classes, num_positive)
+    weights = 1.0 if labels.scores is None else torch.where(positive, labels.scores.gather(1, label_index), 1)
+    return Samples(indices, valid, positive, boxes, label_boxes, label_classes, num_positive, weights)

@@ -1,0 +1,110 @@
+"""The config keys that daod adds to Detectron2's."""
+
+import os
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, get_cfg
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_daod_config(cfg)
+    return cfg
+
+
+def add_daod_config(cfg: CfgNode) -> None:
+    """The trainer's keys, and those of each registered part that has an `add_config`."""
+    _add_trainer_config(cfg)
+    for part in registered_parts():
+        if hasattr(part, "add_config"):
+            part.add_config(cfg)
+
+
+def registered_parts() -> list[Any]:
+    """The methods, detectors and backbones."""
+    return [part for registry in (META_ARCH_REGISTRY, BACKBONE_REGISTRY) for _, part in registry]
+
+
+def _add_trainer_config(cfg: CfgNode) -> None:
+    # Detectron2 defaults that daod changes.
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.cuda.is_available():  # decoding large PNGs for a fast GPU takes a dozen cores
+        cores_per_gpu = len(os.sched_getaffinity(0)) // torch.cuda.device_count()
+        cfg.DATALOADER.NUM_WORKERS = min(max(cores_per_gpu - 2, 2), 16)
+    cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
+    cfg.DATALOADER.ASPECT_RATIO_GROUPING = False
+    cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"  # of all gradients together, not of each tensor
+
+    # Keys that neither the weights nor the data may change. `load_config` adds those of KEY VALUE pairs
+    # and of the user's own files.
+    cfg.GIVEN_KEYS = ()
+    # What reports call this config's way of training. By default, MODEL.META_ARCHITECTURE.
+    cfg.RECIPE = ""
+    # The meta-architecture that the method in MODEL.META_ARCHITECTURE trains. By default, its usual one.
+    cfg.MODEL.DETECTOR = ""
+
+    # The unlabelled domain. Here and in TRAIN and TEST an entry is a registered name or a path.
+    cfg.DATASETS.TARGET = ()
+    # (stream name, entry) pairs: further labelled sets, for a method whose stages ask for those streams.
+    # They take the target's batch size and augmentation.
+    cfg.DATASETS.STREAMS = ()
+    # (old, new) pairs of class names, for all labelled sets. Classes that end up with one name merge.
+    cfg.DATASETS.RENAME = ()
+    # The classes to train, by their new names. By default, all that have boxes in the source.
+    cfg.DATASETS.CLASSES = ()
+
+    # A training image that cannot be decoded is named and skipped. More than this many stop the run.
+    cfg.DATALOADER.MAX_BAD_IMAGES = 10
+
+    # Target images per step over all ranks; 0 means as many as SOLVER.IMS_PER_BATCH source images.
+    cfg.SOLVER.TARGET_IMS_PER_BATCH = 0
+    # Split each rank's batch into this many passes. The gradient stays the same and memory falls.
+    cfg.SOLVER.ACCUMULATION_STEPS = 1
+    # "SGD" or "AdamW", whose first beta is SOLVER.MOMENTUM.
+    cfg.SOLVER.OPTIMIZER = "SGD"
+    # (module name, factor) pairs: parameters inside a module of that name learn at that share of the rate.
+    cfg.SOLVER.LR_FACTORS = ()
+    # Stop after this many non-finite steps in a row. Each of them is skipped.
+    cfg.SOLVER.MAX_SKIPPED_STEPS = 20
+
+    # Fuse memory-bound parts of the step with torch.compile: "always", "never", or "auto", which does
+    # so for GPU runs that are long enough to repay it.
+    cfg.SOLVER.COMPILE = "auto"
+    # On one GPU, replay training steps and test batches of a recurring shape as CUDA graphs.
+    cfg.MODEL.CUDA_GRAPHS = True
+
+    cfg.TEACHER = CfgNode()
+    # After each step: teacher = EMA * teacher + (1 - EMA) * student.
+    cfg.TEACHER.EMA = 0.9996
+    # The share of SOLVER.MAX_ITER that trains on the source alone before the teacher is copied.
+    cfg.TEACHER.BURN_IN = 0.0
+    # At each checkpoint the teacher gets a label-free score on this many target images; 0 means never.
+    cfg.TEACHER.SCORE_IMAGES = 200
+    # If the last score is below the best by more than this share, the best teacher is saved as well.
+    cfg.TEACHER.SCORE_TOLERANCE = 0.1
+
+    # Which networks are scored on DATASETS.TEST.
+    cfg.TEST.MODELS = ("teacher", "student")
+    # Test images per pass and rank. Only images of one size share a pass.
+    cfg.TEST.IMS_PER_BATCH = 4
+    # Record scores, features and pictures before and after adaptation, and end with report.html.
+    cfg.TEST.REPORT = True
+    # Test in mixed precision on a GPU. A CPU tests in fp32.
+    cfg.TEST.AMP = True
+
+    # With INPUT.CROP.ENABLED: the share of images that is cropped, and short sides to resize to before.
+    cfg.INPUT.CROP.PROB = 1.0
+    cfg.INPUT.CROP.MIN_SIZES = ()
+
+    # The student's photometric augmentation in each domain. The teacher sees none.
+    for domain in ("SOURCE_AUG", "TARGET_AUG"):
+        aug = cfg.INPUT[domain] = CfgNode()
+        aug.JITTER_PROB = 0.0
+        aug.JITTER = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue, as in torchvision
+        aug.GREY_PROB = 0.0
+        aug.BLUR_PROB = 0.0
+        aug.BLUR_SIGMA = (0.1, 2.0)  # range, in pixels
+    # Before that, this share of source images takes the colour, contrast and noise of a target image.
+    cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB = 0.0

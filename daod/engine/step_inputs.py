@@ -1,0 +1,60 @@
+"""From a step's batches to the inputs of its forward passes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from ..data import Photometric
+from ..data.streams import SOURCE, TARGET, augmentation_settings
+from ..data.style import restyled
+from ..distributed import sum_over_ranks
+from ..methods import Stage, StepInputs
+from ..modeling import Detector
+from ..structures import Batch, Labels
+from .stages import stage_config, style_probability
+
+
+class StepPreparation:
+    """Splits a stage's batches into passes, augments them, and lets the teacher label the target.
+
+    Args:
+        pseudo_labels: gives the labels of a batch of the target.
+    """
+
+    def __init__(
+        self, cfg: CfgNode, stage: Stage, teacher: Detector, pseudo_labels: Callable[[Batch], Labels]
+    ) -> None:
+        cfg = stage_config(cfg, stage)
+        self.stage = stage
+        self.teacher = None if stage.burn_in else teacher
+        self.pseudo_labels = pseudo_labels
+        self.passes = cfg.SOLVER.ACCUMULATION_STEPS
+        self.style_probability = style_probability(cfg, stage)
+        self.augmentations = {
+            name: Photometric.from_config(augmentation_settings(cfg, name)) for name in stage.streams
+        }
+
+    @torch.no_grad()
+    def __call__(self, step: int, batches: dict[str, Batch]) -> list[StepInputs]:
+        """`batches` has one for each of `loaded_streams`. The result has one item for each pass."""
+        if self.style_probability:
+            batches = batches | {SOURCE: restyled(batches[SOURCE], batches[TARGET], self.style_probability)}
+        chunks = {}
+        for name, augment in self.augmentations.items():
+            own = [augment(chunk) for chunk in batches[name].chunks(self.passes)]
+            if name == TARGET and self.stage.pseudo_labels:
+                own = [replace(chunk, labels=self.pseudo_labels(chunk)) for chunk in own]
+            chunks[name] = _with_mean_boxes(own)
+        return [
+            StepInputs(step, self.stage, {name: own[index] for name, own in chunks.items()}, self.teacher)
+            for index in range(self.passes)
+        ]
+
+
+def _with_mean_boxes(chunks: list[Batch]) -> list[Batch]:
+    boxes = sum_over_ranks(torch.stack([chunk.labels.valid.sum() for chunk in chunks]).sum())
+    mean = boxes.clamp(min=1) / (sum(map(len, chunks)) * comm.get_world_size())
+    return [replace(chunk, mean_boxes=mean.expand(len(chunk))) for chunk in chunks]

@@ -1,0 +1,36 @@
+"""ALDI++'s config keys and their checks."""
+
+from numbers import Real
+
+from detectron2.config import CfgNode
+
+from ...config.checks import require_at_least, require_between, require_rows
+from ...errors import DaodError
+
+
+def add_aldi_config(cfg: CfgNode) -> None:
+    aldi = cfg.ALDI = CfgNode()
+    # Teacher detections with at least this score steer the sampling of anchors and ROIs.
+    aldi.PSEUDO_THRESHOLD = 0.8
+    # Source images per step of the burn-in; 0 means SOLVER.IMS_PER_BATCH.
+    aldi.BURN_IN_IMS_PER_BATCH = 0
+    # Rectangles of noise on the source: probability, least and most area, least and most aspect ratio.
+    aldi.ERASURES = ((0.7, 0.05, 0.2, 0.3, 3.3), (0.5, 0.02, 0.2, 0.1, 6.0), (0.3, 0.02, 0.2, 0.05, 8.0))
+    # Black patches on the target: their side in pixels (each image draws one), and their share.
+    aldi.MASK = CfgNode()
+    aldi.MASK.PATCH_SIZES = (32,)
+    aldi.MASK.RATIO = 0.5
+
+    # After the burn-in, whose supervised loss has the weight 1.
+    aldi.LOSS_WEIGHTS = CfgNode()
+    for name in ("SUPERVISED", "RPN_CLS", "RPN_REG", "ROI_CLS", "ROI_REG"):
+        aldi.LOSS_WEIGHTS[name] = 0.5
+
+
+def check_aldi_config(cfg: CfgNode) -> None:
+    require_between(cfg, 0, 1, "ALDI.PSEUDO_THRESHOLD", "ALDI.MASK.RATIO")
+    require_at_least(cfg, 0, "ALDI.BURN_IN_IMS_PER_BATCH", "ALDI.LOSS_WEIGHTS")
+    require_at_least(cfg, 1, "ALDI.MASK.PATCH_SIZES")
+    require_rows(cfg, "ALDI.ERASURES", (Real,) * 5, example="[[0.7, 0.05, 0.2, 0.3, 3.3]]")
+    if any(min(erasure) <= 0 for erasure in cfg.ALDI.ERASURES):
+        raise DaodError("ALDI.ERASURES must hold positive numbers")

@@ -1,0 +1,79 @@
+"""MRT's config keys and their checks."""
+
+from detectron2.config import CfgNode
+
+from ...config.checks import (
+    require_at_least,
+    require_between,
+    require_choice,
+    require_length,
+    require_some_of,
+)
+from .hooks import PARTS
+
+
+def add_mrt_config(cfg: CfgNode) -> None:
+    mrt = cfg.MRT = CfgNode()
+    # Pseudo labels that overlap a better one by more than this are dropped, whatever their class.
+    mrt.PSEUDO_NMS_IOU = 0.7
+
+    # One value for each stage: source-only, MAE, teaching.
+    mrt.STAGES = CfgNode()
+    # An epoch, here and below, is SOLVER.MAX_ITER divided by this sum. A stage of 0 is skipped.
+    mrt.STAGES.EPOCHS = (50, 40, 80)
+    # Shares of SOLVER.BASE_LR.
+    mrt.STAGES.LR_FACTORS = (1.0, 1.0, 1.0)
+    # The epoch of each stage after which its rate is multiplied by SOLVER.GAMMA; 0 means never.
+    mrt.STAGES.LR_DROPS = (40, 30, 0)
+
+    mrt.MAE = CfgNode()
+    # λ_mask, and the share of cells hidden on each level.
+    mrt.MAE.WEIGHT = 1.0
+    mrt.MAE.RATIO = 0.8
+    # Whose features are rebuilt: "target", "source" or "both".
+    mrt.MAE.DATA = "target"
+    # λ_mask while teaching: "hard" (0 after TEACHING_EPOCHS), "linear" (0 at the end) or "none".
+    mrt.MAE.DECAY = "hard"
+    mrt.MAE.TEACHING_EPOCHS = 10
+    # The MAE decoder's depth, and the height and width of its query table, stretched over each image.
+    mrt.MAE.LAYERS = 2
+    mrt.MAE.QUERY_GRID = (21, 42)
+
+    # Each class's δ starts at START. If DYNAMIC, each teaching epoch ends with
+    # δ = MOMENTUM * δ + (1 - MOMENTUM) * SCALE * sqrt(mean score on the source), kept in [MIN, MAX].
+    mrt.THRESHOLD = CfgNode()
+    mrt.THRESHOLD.DYNAMIC = True
+    mrt.THRESHOLD.START = 0.3
+    mrt.THRESHOLD.MOMENTUM = 0.9
+    mrt.THRESHOLD.SCALE = 0.5
+    mrt.THRESHOLD.MIN = 0.25
+    mrt.THRESHOLD.MAX = 0.45
+
+    mrt.RETRAIN = CfgNode()
+    # Teaching epochs between resets of the student; 0 means none.
+    mrt.RETRAIN.PERIOD = 40
+    # Among "backbone", "encoder", "decoder" and "heads" (with the queries and their reference points).
+    mrt.RETRAIN.PARTS = ("backbone", "encoder", "heads")
+    # The weights after the "mae" stage, after the "source" stage, or the run's "initial" ones.
+    mrt.RETRAIN.WEIGHTS = "mae"
+
+    mrt.LOSS_WEIGHTS = CfgNode()
+    mrt.LOSS_WEIGHTS.SUPERVISED = 1.0
+    mrt.LOSS_WEIGHTS.PSEUDO_CLASS = 1.0
+    mrt.LOSS_WEIGHTS.PSEUDO_BOX = 0.0
+    mrt.LOSS_WEIGHTS.ADV_BACKBONE = 0.3
+    mrt.LOSS_WEIGHTS.ADV_ENCODER = 1.0
+    mrt.LOSS_WEIGHTS.ADV_DECODER = 1.0
+
+
+def check_mrt_config(cfg: CfgNode) -> None:
+    require_between(cfg, 0, 1, "MRT.THRESHOLD", "MRT.PSEUDO_NMS_IOU", "MRT.MAE.RATIO")
+    require_at_least(cfg, 0, "MRT.LOSS_WEIGHTS", "MRT.STAGES", "MRT.RETRAIN.PERIOD")
+    require_at_least(cfg, 0, "MRT.MAE.WEIGHT", "MRT.MAE.TEACHING_EPOCHS")
+    require_at_least(cfg, 1, "MRT.MAE.LAYERS", "MRT.MAE.QUERY_GRID")
+    require_length(cfg, 3, "MRT.STAGES")
+    require_length(cfg, 2, "MRT.MAE.QUERY_GRID")
+    require_choice(cfg, "MRT.MAE.DATA", ["target", "source", "both"])
+    require_choice(cfg, "MRT.MAE.DECAY", ["hard", "linear", "none"])
+    require_choice(cfg, "MRT.RETRAIN.WEIGHTS", ["mae", "source", "initial"])
+    require_some_of(cfg, "MRT.RETRAIN.PARTS", list(PARTS))

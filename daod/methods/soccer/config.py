@@ -1,0 +1,53 @@
+"""SOCCER's config keys and their checks."""
+
+from detectron2.config import CfgNode
+
+from ...config.checks import require_at_least, require_between, require_choice
+
+
+def add_soccer_config(cfg: CfgNode) -> None:
+    soccer = cfg.SOCCER = CfgNode()
+    # δ: teacher detections with at least this score become pseudo labels.
+    soccer.PSEUDO_THRESHOLD = 0.8
+    # τ: the overlap at which detections of the two views form an Inter-CCR pair.
+    soccer.INTER_IOU = 0.75
+    # Detections per view that may be paired.
+    soccer.INTER_DETECTIONS = 100
+    # The Huber loss's σ follows the mean box error down to this value.
+    soccer.MIN_SIGMA = 0.6
+
+    soccer.MASK = CfgNode()
+    # "complementary", "independent" (the paper's dual stochastic masks) or "single" (one view, MIC).
+    soccer.MASK.MODE = "complementary"
+    # b, in pixels. With several sizes, each image draws one.
+    soccer.MASK.PATCH_SIZES = (32,)
+    # r: the share of patches that the first view hides.
+    soccer.MASK.RATIO = 0.5
+
+    # Eq. 15, term by term. A module whose weights are all 0 is not run.
+    soccer.LOSS_WEIGHTS = CfgNode()
+    soccer.LOSS_WEIGHTS.SUPERVISED = 1.0
+    soccer.LOSS_WEIGHTS.INTRA_CLS = 1.0
+    soccer.LOSS_WEIGHTS.INTRA_REG = 1.0
+    soccer.LOSS_WEIGHTS.INTER_CLS = 1.0
+    soccer.LOSS_WEIGHTS.INTER_REG = 1.0
+    soccer.LOSS_WEIGHTS.ADV_IMAGE = 1.0
+    soccer.LOSS_WEIGHTS.ADV_INSTANCE = 1.0
+    soccer.LOSS_WEIGHTS.ADV_CONSISTENCY = 1.0
+
+    soccer.ALIGNMENT = CfgNode()
+    # Widths of the discriminators.
+    soccer.ALIGNMENT.IMAGE_HIDDEN = 512
+    soccer.ALIGNMENT.INSTANCE_HIDDEN = 1024
+    # Factors of the reversed gradient that each discriminator sends into the detector.
+    soccer.ALIGNMENT.IMAGE_REVERSAL = 0.025
+    soccer.ALIGNMENT.INSTANCE_REVERSAL = 0.1
+    # The consistency term's gradient into the detector, unreversed, relative to those factors.
+    soccer.ALIGNMENT.CONSISTENCY_GRADIENT = 0.1
+
+
+def check_soccer_config(cfg: CfgNode) -> None:
+    require_between(cfg, 0, 1, "SOCCER.PSEUDO_THRESHOLD", "SOCCER.INTER_IOU", "SOCCER.MASK.RATIO")
+    require_at_least(cfg, 0, "SOCCER.LOSS_WEIGHTS", "SOCCER.MIN_SIGMA")
+    require_at_least(cfg, 1, "SOCCER.INTER_DETECTIONS", "SOCCER.MASK.PATCH_SIZES")
+    require_choice(cfg, "SOCCER.MASK.MODE", ["complementary", "independent", "single"])
