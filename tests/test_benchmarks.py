@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
 import miniature
 import numpy as np
@@ -106,6 +108,23 @@ def test_detectron2_sees_the_benchmarks(root):
 def test_missing_data_names_the_tree_and_the_archive(empty_root, name):
     with pytest.raises(DaodError, match=rf"expected {empty_root}/\w+/.*Download .*\.(zip|tgz)"):
         open_dataset(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "folder", "archives_top"),
+    [
+        ("daod_bdd100k_night_val", "bdd100k", "bdd100k"),
+        ("daod_cityscapes_val", "cityscapes", ""),
+        ("daod_sim10k", "sim10k", ""),
+    ],
+)
+def test_following_the_advice_on_unpacking_works(empty_root, tmp_path, name, folder, archives_top):
+    with pytest.raises(DaodError) as error:
+        open_dataset(name)
+    place = Path(re.findall(r"unpack it in (\S+),", str(error.value))[0])
+    miniature.write_all(tmp_path / "download")
+    shutil.copytree(tmp_path / "download" / folder, place / archives_top)
+    assert len(open_dataset(name).boxes) > 0
 
 
 def test_the_cache_is_used_notices_changes_and_stays_out_of_the_data(root, tmp_path, monkeypatch):

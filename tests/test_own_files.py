@@ -33,7 +33,7 @@ def test_outputs_under_a_dataset_change_nothing(tmp_path, output, labels):
     assert read(tmp_path) == before
     tree(tmp_path / output, predicted(["a.jpg"], tmp_path / "images"))
     assert read(tmp_path, labels=False) == {"images/a.jpg": []}
-    if labels:
+    if labels or output != ".":
         assert read(tmp_path) == before
 
 

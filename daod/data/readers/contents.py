@@ -98,9 +98,9 @@ def _json_readers(files: list[str], images: Path | None, labels: bool) -> dict[s
 
 
 def _own_predictions(contents: Contents, images: Path | None, labels: bool) -> dict[str, Reader]:
-    """They count only where there are no other labels. A target takes the images of its own alone."""
+    """They count where there are no other labels, but a subfolder's never label the user's images."""
     files = [file for file in containing(contents.json, _LABEL_JSON) if is_own_predictions(file)]
-    if not labels:
+    if contents.pictures or not labels:
         files = [file for file in files if Path(file).parent == contents.folder]
     return _json_readers(files, images, labels)
 

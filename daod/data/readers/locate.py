@@ -60,7 +60,7 @@ class ImageFolder:
         """The files that a path or URL may mean: namesakes, and of several those in the likest folders."""
         for spelling in spellings(name):
             if files := self._with_stem_of(spelling):
-                wanted = _trail(folder_of(spelling.replace("\\", "/")))
+                wanted = _trail(folder_of(spelling))
                 files = self._closest(files, spelling, wanted, by_role=False)
                 if len(files) > 1 or self._may_be_named(files[0], spelling, wanted):
                     return files
@@ -68,7 +68,7 @@ class ImageFolder:
 
     def may_be_at_top(self, file: str, name: str) -> bool:
         """Whether `file` is in no set's folder, and the folders in `name` may be another computer's."""
-        wanted = _trail(folder_of(name.replace("\\", "/")))
+        wanted = _trail(folder_of(spellings(name)[0]))
         return not _without_roles(self._trail_inside(file)) and self._may_be_named(file, name, wanted)
 
     def partners(self, label_file: str) -> list[str]:

@@ -13,8 +13,8 @@ from ..images import opened, read_image
 from .files import ends, name_of, suffix
 
 DRAWN_MARK = "Drawn by daod"  # the comment in each picture that has boxes drawn on it
-_PREDICTIONS = "predictions.json"
-_MANIFEST = ".daod-files"  # in each folder that `predict` fills with marked pictures or with frames
+PREDICTIONS = "predictions.json"
+MANIFEST = ".daod-files"  # in each folder that `predict` fills with marked pictures or with frames
 _RUN_FILE = re.compile(
     r"/(pictures/step_\d{7,}\.jpg|report/(before|after|run)(_\d+\.jpg|\.json)|inference/.+\.json"
     r"|metrics\.json|log\.txt)$"
@@ -35,7 +35,7 @@ def without_own_files(folder: Path, files: Sequence[str]) -> list[str]:
     """
     outputs = _Outputs(str(folder), files)
     kept = [file for file in files if not outputs.hold(file)]
-    if folder.name == "pictures" and (folder / _MANIFEST).exists():
+    if folder.name == "pictures" and (folder / MANIFEST).exists():
         return kept
     return [file for file in kept if not _is_drawn(file)]
 
@@ -68,9 +68,9 @@ class _Outputs:
         """What `predict` put into OUTPUT/pictures without a mark."""
         folder = f"{output}/pictures/"
         files = [file for file in self.files if file.startswith(folder) and suffix(file) in (".jpg", ".mp4")]
-        if Path(folder, _MANIFEST).exists():
+        if Path(folder, MANIFEST).exists():
             return {file for file in files if suffix(file) == ".mp4"}
-        predictions = Path(output, _PREDICTIONS)
+        predictions = Path(output, PREDICTIONS)
         if is_own_predictions(predictions):
             are_its_inputs = re.search(rb'"file_name": "pictures/|/pictures"', ends(predictions))
             return set() if are_its_inputs else set(files)
@@ -86,7 +86,7 @@ def _is_run(folder: str) -> bool:
 
 
 def _has_frames(folder: str) -> bool:
-    return any(Path(folder, name).exists() for name in (_PREDICTIONS, "pictures", f"frames/{_MANIFEST}"))
+    return any(Path(folder, name).exists() for name in (PREDICTIONS, "pictures", f"frames/{MANIFEST}"))
 
 
 def _look_alike(first: str, second: str) -> bool:

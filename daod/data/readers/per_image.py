@@ -27,7 +27,6 @@ def _usual_folders(labels: Path, own_pictures: list[str]) -> Iterator[ImageFolde
     nearby = [swapped(labels, *names) for names in mirrors]
     nearby += [on_disk(above, name) for name in ("JPEGImages", "images")]
     yield from (ImageFolder(folder) for folder in nearby if folder)
-    yield ImageFolder(above, list_pictures(above, recursive=False))
 
 
 def images_for(labels: Path, files: Sequence[str], own_pictures: list[str]) -> ImageFolder:
@@ -39,6 +38,10 @@ def images_for(labels: Path, files: Sequence[str], own_pictures: list[str]) -> I
             return folder
         if folder.pictures and not fallback:  # a name inside the label files may still fit
             fallback = folder
+    above = labels.absolute().parent
+    beside = ImageFolder(above, list_pictures(above, recursive=False))
+    if any(map(beside.partners, probes)):
+        return beside
     return fallback or ImageFolder(labels, own_pictures)
 
 

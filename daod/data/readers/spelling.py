@@ -13,11 +13,12 @@ _GAPS = re.compile(r"[\s_+]+")
 
 
 def spellings(name: str) -> list[str]:
-    """The name as it is written, then without a URL's query and percent-encoding."""
+    """With forward slashes: the name as it is written, then without a URL's query and percent-encoding."""
     path = name.strip().strip('"')
     path = re.sub(r"^.*/local-files/?\?d=", "", path)  # Label Studio
     path = re.sub(r"(\.\w+)[?#].*$", r"\1", path)
-    return list(dict.fromkeys([name, unquote(path), unquote(unquote(path))]))
+    forms = dict.fromkeys([name, unquote(path), unquote(unquote(path))])
+    return [form.replace("\\", "/") for form in forms]
 
 
 def is_absolute(name: str) -> bool:

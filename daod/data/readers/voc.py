@@ -39,9 +39,11 @@ def _coordinates(shape: ElementTree.Element, axis: str) -> list[float]:
 
 
 def _corners(item: ElementTree.Element) -> Sequence[float]:
-    if item.find("bndbox/xmin") is not None:
-        corners = [_number(item, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
-        degrees = _number(item, "attributes/attribute[name='rotation']/value", "0")  # from CVAT
+    box = item.find("bndbox")
+    if box is not None and box.find("xmin") is not None:
+        corners = [_number(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        attributes = item.find("attributes")  # from CVAT
+        degrees = 0 if attributes is None else _number(attributes, "attribute[name='rotation']/value", "0")
         return rotated_corners(corners, math.radians(degrees)) if degrees else corners
     if item.find("robndbox/cx") is not None:
         x, y, width, height, radians = (
