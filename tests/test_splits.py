@@ -31,6 +31,7 @@ def splits(root, description, images="images/{}", labels="labels/{}"):
         "path: /content/elsewhere\ntrain: images/train\nval: images/val\ntest: null",
         "path: ../datasets/gone\nTrain: Images\\Train\nValidation: images\\val",
         "train: /content/set/images/train\nval: D:\\set\\images\\val",
+        "path: lists\ntrain: images/train\nval: images/val",
         "train: train.txt\nval: val.txt",
         "train: data/train.txt\nvalid: data/val.txt",
         "train: lists/train.txt\nval: lists/val.txt",
@@ -134,6 +135,18 @@ def test_each_folder_has_its_own_classes(tmp_path):
 def test_labels_in_a_folder_below_their_images(tmp_path):
     tree(tmp_path, {"a.jpg": PHOTO, "yolo/a.txt": ROW, "classes.txt": "car", "night/a.jpg": PHOTO})
     assert read(tmp_path, "yolo") == {"a.jpg": CAR}
+
+
+@pytest.mark.parametrize("entry", ["", "images", "labels"])
+def test_broken_labels_are_reported_by_any_way_in(tmp_path, entry):
+    tree(tmp_path, {"images/a.jpg": PHOTO, "labels/a.txt": "0 320 180 64 36", "classes.txt": "car"})
+    assert "not pixels" in errors(tmp_path / entry)
+
+
+def test_other_programs_settings_are_no_data_files(tmp_path):
+    settings = {"args.yaml": "val: true\nname: x", "app.yaml": "train: {epochs: 3}", "broken.yml": "a: [b"}
+    tree(tmp_path, {"a.jpg": PHOTO, "a.txt": ROW, "classes.txt": "car"} | settings)
+    assert read(tmp_path) == {"a.jpg": CAR}
 
 
 def test_an_image_that_a_list_names_must_be_there(tmp_path):

@@ -11,7 +11,7 @@ from . import cityscapes
 from .bdd100k import read_bdd100k
 from .coco import read_coco
 from .data_file import DATA_FILE_SUFFIXES, DataFile
-from .files import PICTURE_SUFFIXES, containing, ends, folder_of, suffix
+from .files import PICTURE_SUFFIXES, containing, ends, folder_of, path_parts, suffix
 from .folder import list_pictures, readable, unlabelled
 from .foreign import refuse_foreign
 from .kitti import kitti_files, read_kitti
@@ -93,6 +93,10 @@ def read_contents(
     return dataset
 
 
+def _label_json(contents: Contents) -> list[str]:
+    return [file for file in containing(contents.json, _LABEL_JSON) if not is_own_predictions(file)]
+
+
 def _json_readers(files: list[str], images: Path | None, labels: bool) -> dict[str, Reader]:
     return {file: functools.partial(read_json_labels, Path(file), images, labels) for file in files}
 
@@ -109,8 +113,8 @@ def _readers(
     contents: Contents, images: Path | None, labels: bool, data_file: DataFile | None
 ) -> dict[str, Reader]:
     """A reader for each set of labels in the folder, under a description of it."""
-    files = [file for file in containing(contents.json, _LABEL_JSON) if not is_own_predictions(file)]
-    return _json_readers(files, images, labels) | _per_image_readers(contents, images, labels, data_file)
+    readers = _json_readers(_label_json(contents), images, labels)
+    return readers | _per_image_readers(contents, images, labels, data_file)
 
 
 def _per_image_readers(
@@ -143,13 +147,17 @@ def _per_image_readers(
     if kitti := kitti_files(contents.texts):
         readers[f"KITTI in {folder_of(kitti[0])}"] = reader(kitti, functools.partial(read_kitti, name))
     texts = sorted(set(contents.texts) - set(kitti))
-    # Broken or empty files still count by their names, unless they lie beside other labels, as notes do.
-    if has_yolo_rows(texts) or (not readers and _named_like(texts, contents.pictures)):
+    if has_yolo_rows(texts) or (not readers and _placed_like_labels(texts, contents)):
         readers[f"YOLO in {folder_of(texts[0])}"] = reader(
             texts, lambda files, folder: read_yolo(contents.folder, files, folder, data_file)
         )
     return readers
 
 
-def _named_like(texts: list[str], pictures: list[str]) -> bool:
-    return bool(texts) and not set(map(plain_stem, pictures)).isdisjoint(map(plain_stem, texts))
+def _placed_like_labels(texts: list[str], contents: Contents) -> bool:
+    """Broken or empty files count too, so that their errors show. Beside COCO labels they are captions."""
+    if not texts or _label_json(contents):
+        return False
+    if not contents.pictures:
+        return "labels" in path_parts(str(contents.folder.absolute()))[-2:]
+    return not set(map(plain_stem, contents.pictures)).isdisjoint(map(plain_stem, texts))

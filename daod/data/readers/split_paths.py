@@ -74,7 +74,7 @@ def _roots(data_file: DataFile) -> list[Path]:
     if not data_file.root:
         return [here, Path.cwd(), here.parent]
     if named := _at(here, data_file.root):
-        return [named]
+        return [named, here]
     bases = [Path.cwd(), here.parent, here / "datasets", here.parent / "datasets", Path.cwd() / "datasets"]
     elsewhere = [_at(base, data_file.root) for base in bases]
     return [here, *filter(None, elsewhere), *filter(None, [_by_its_end(here, data_file.root)])]
