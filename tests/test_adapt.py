@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -7,14 +8,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import OFFLINE, ROOT, assert_identical, tiny_config, write_coco
+from helpers import OFFLINE, ROOT, assert_identical, tiny_config, tiny_mrt, write_coco
 
-from daod import load_config
+from daod import DaodError, Predictor, load_config
 from daod.cli import main
 from daod.config import as_overrides
 from daod.data import load_domains
 from daod.engine import train
-from daod.recipes.planning import RECIPES, choices, starting_config
+from daod.engine.run import build_trainer
+from daod.errors import Stopped
+from daod.recipes.adapt import adapt
+from daod.recipes.catalog import RECIPES, choices, starting_config
+from daod.recipes.progress import Progress
 
 
 @pytest.mark.parametrize("method", ["default", "SOCCER", "mrt", "ALDI"])
@@ -49,6 +54,64 @@ def test_adapt_trains_resumes_and_leaves_a_config_that_repeats_it(tmp_path, monk
         assert_identical(torch.load(tmp_path / folder / "model_final.pth")["model"], first)
 
 
+SHORT = ["MODEL.DEVICE", "cpu", "SOLVER.MAX_ITER", "2", "TEST.REPORT", "False", "SOLVER.AMP.ENABLED", "False"]
+
+
+def detections(model, image):
+    found = Predictor(model, threshold=0.0)(image)
+    assert len(found.scores) > 0
+    return found.boxes.tolist(), found.scores.tolist(), found.names
+
+
+@pytest.mark.parametrize(
+    ("base", "file"), [(tiny_config, "model_final.pth"), (tiny_mrt, "checkpoint_0000001.pth")]
+)
+def test_at_a_rate_of_zero_a_trained_model_keeps_its_detections(run_config, datasets, tmp_path, base, file):
+    first = run_config({"SOLVER.MAX_ITER": 1, "DATASETS.RENAME": [["blue", "navy"]]}, base=base)
+    train(first)
+    model = Path(first.OUTPUT_DIR, file)
+    # Other classes, in another order, on images of another size.
+    source = write_coco(tmp_path / "day", 4, 7, {1: "Blue", 2: "white", 3: "red"}, sizes=((150, 130),))
+    image = tmp_path / "day/0.png"
+    still = [*SHORT, "MODEL.WEIGHTS", str(model), "SOLVER.BASE_LR", "0", "TEACHER.SCORE_IMAGES", "2"]
+
+    adapt(source, datasets["DATASETS.TARGET"], tmp_path / "adapted", overrides=still)
+    assert detections(tmp_path / "adapted/model_final.pth", image) == detections(model, image)
+    adapt(source, datasets["DATASETS.TARGET"], tmp_path / "adapted", overrides=still)  # which resumes
+
+    saved = load_config(tmp_path / "adapted/config.yaml", ["OUTPUT_DIR", str(tmp_path / "repeated")])
+    assert build_trainer(saved).cfg.dump() == saved.dump()
+
+    still += ["DATASETS.TRAIN", datasets["DATASETS.TRAIN"], "DATASETS.RENAME", [["blue", "navy"]]]
+    still += ["OUTPUT_DIR", str(tmp_path / "trained"), "SOLVER.WARMUP_ITERS", 0]
+    train(load_config(ROOT / "configs/quick/rcnn_source_only.yaml", still))
+    assert detections(tmp_path / "trained/model_final.pth", image) == detections(model, image)
+
+
+def test_given_keys_win_over_a_trained_model_and_a_method_must_suit_it(run_config, datasets, tmp_path):
+    first = run_config({"SOLVER.MAX_ITER": 1})
+    train(first)
+    sets = datasets["DATASETS.TRAIN"], datasets["DATASETS.TARGET"]
+    given = [*SHORT, "MODEL.WEIGHTS", f"{first.OUTPUT_DIR}/model_final.pth", "INPUT.MIN_SIZE_TEST", "60"]
+    given += ["MODEL.ANCHOR_GENERATOR.SIZES", "[[9], [40]]", "DATASETS.CLASSES", "green"]
+    adapt(*sets, tmp_path / "out", overrides=given)
+    predictor = Predictor(tmp_path / "out/model_final.pth")
+    assert (predictor.classes, list(predictor.cfg.INPUT.MIN_SIZE_TRAIN)) == (["green"], [60])
+    assert predictor.cfg.MODEL.ANCHOR_GENERATOR.SIZES == [[9], [40]]
+    with pytest.raises(DaodError, match="MRT cannot train PaddedRCNN"):
+        adapt(*sets, tmp_path / "other", method="mrt", overrides=given)
+
+
+def test_several_sets_are_all_used_and_a_stop_advises_the_same_command(tmp_path, monkeypatch, capsys):
+    sets = [write_coco(tmp_path / f"set{seed}", count=seed + 1, seed=seed) for seed in range(6)]
+    monkeypatch.setattr(Progress, "before_step", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(Stopped, match="after 1 steps; the same command goes on"):
+        adapt(sets[:2], sets[2:4], tmp_path / "out", sets[4:], overrides=OFFLINE)
+    printed = capsys.readouterr().out
+    assert "3 images of red" in printed and "7 images" in printed
+    assert len(load_config(tmp_path / "out/config.yaml").DATASETS.TEST) == 2
+
+
 def test_a_missing_path_ends_in_one_line(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["adapt", "--source", "nowhere", "--target", str(tmp_path), "--output", str(tmp_path / "out")])
@@ -68,7 +131,7 @@ def plan(datasets, monkeypatch):
         )
         (source,), device = domains.source, "cuda" if gib else "cpu"
         boxes = np.tile([0, 0, *box], (len(source.boxes), 1))
-        source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes)
+        source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes * 1.0)
         cfg = load_config(starting_config(method, device), ["MODEL.DEVICE", device])
         chosen = choices(cfg, method, replace(domains, source=[source], target=[source]), given or {})
         cfg.merge_from_list(as_overrides(chosen))
@@ -83,6 +146,7 @@ def test_sizes_and_anchors_follow_the_objects(plan):
         (plan((3000, 4000), (20, 20)), (1024, 1365), 8),  # small objects need the pixels
         (plan((360, 640), (12, 12)), (360, 640), 16),  # but enlarging adds none
         (plan((1080, 1920), (200, 200), gib=0), (360, 640), 32),
+        (plan((3000, 4000), (20, 20), gib=0), (1800, 2400), 16),  # in crops, or they would vanish
     ):
         assert (sizes, [anchor]) == (
             (cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),

@@ -12,7 +12,7 @@ from daod import load_config
 from daod.cli import main
 from daod.cli.arguments import METHODS, parse
 from daod.config import as_overrides, default_config, flatten, validate
-from daod.recipes.planning import RECIPES
+from daod.recipes.catalog import RECIPES
 
 
 def arguments(overrides, config="demo.yaml"):

@@ -26,6 +26,7 @@ def test_classes_are_matched_by_name_across_ids_order_and_case(tmp_path):
     loaded = domains([source], test=[test])
     assert loaded.classes == ["red", "green", "blue"]
     assert loaded.test[0].box_counts() == {"red": 4, "green": 0, "blue": 4}
+    assert loaded.test[0].protocol["classes left out"] == "white"
     assert loaded.test[0].category_ids[::2] == [7, 5] and loaded.test[0].category_ids[1] not in (5, 6, 7)
 
 
@@ -87,6 +88,24 @@ def test_test_images_in_the_source_are_refused_and_in_the_target_stated(tmp_path
     shutil.copy(tmp_path / "test/3.png", tmp_path / "source/1.png")
     with pytest.raises(DaodError, match=r"1 of 6 test images are also in .*test/3\.png"):
         domains([source], test=[test])
+
+
+def test_only_the_sources_own_files_may_be_scored_as_the_training_set(tmp_path):
+    source, other = write_coco(tmp_path / "source"), write_coco(tmp_path / "other", seed=1)
+    assert "6 of 6" in domains([source], test=[source]).test[0].protocol["overlap"]
+    copy = write_coco(tmp_path / "copy")
+    for train, test in (([source], copy), ([source, other], other)):
+        with pytest.raises(DaodError, match="6 of 6 test images are also in"):
+            domains(train, [test], [test])
+
+
+def test_further_labelled_streams_are_on_the_runs_classes_and_kept_out_of_the_test(tmp_path):
+    few = str(write_coco(tmp_path / "few", seed=1, categories={1: "blue", 2: "red"}))
+    settings = {"DATASETS.TRAIN": str(write_coco(tmp_path / "source")), "DATASETS.STREAMS": [["few", few]]}
+    (stream,) = load_domains(tiny_config(settings)).streams["few"]
+    assert stream.box_counts() == {"red": 6, "green": 0, "blue": 6}
+    with pytest.raises(DaodError, match="test images are also in"):
+        load_domains(tiny_config(settings | {"DATASETS.TEST": few}))
 
 
 def loader(tmp_path, overrides):

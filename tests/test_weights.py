@@ -9,14 +9,17 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
-from helpers import assert_identical, tiny_config, write_coco
+from detectron2.modeling.meta_arch.retinanet import RetinaNetHead
+from helpers import ROOT, assert_identical, tiny_config, tiny_mrt, write_coco
 
-from daod import DaodError
-from daod.checkpoint.weight_files import from_torchvision, read_weights
-from daod.checkpoint.weights import configure, load_weights
+from daod import DaodError, load_config
+from daod.checkpoint.outside import from_torchvision
+from daod.checkpoint.settings import configure
+from daod.checkpoint.weight_files import Weights, read_weights
+from daod.checkpoint.weights import load_weights
 from daod.engine import evaluate_model, train
 from daod.engine.run import build_trainer
-from daod.methods import build_method
+from daod.methods import build_detector
 
 RESNET = {"MODEL.RESNETS.NORM": "FrozenBN"}
 
@@ -31,14 +34,13 @@ def saved(content, path):
     return str(path)
 
 
-@pytest.mark.parametrize("depth", [18, 50])
-def test_imagenet_weights_compute_what_torchvision_computes(depth, tmp_path):
-    reference = torchvision.models.get_model(f"resnet{depth}")
+@pytest.mark.parametrize("name", ["resnet18", "resnet34", "resnet50", "resnext50_32x4d"])
+def test_imagenet_weights_set_the_architecture_and_compute_what_torchvision_computes(name, tmp_path):
+    reference = torchvision.models.get_model(name)
     reference(torch.randn(2, 3, 32, 32))  # moves the norms' statistics off their defaults
     safetensors.torch.save_file(reference.state_dict(), tmp_path / "model.safetensors")
     weights = read_weights(str(tmp_path / "model.safetensors"))
-    shape = {"MODEL.RESNETS.DEPTH": depth, "MODEL.RESNETS.RES2_OUT_CHANNELS": 64 if depth == 18 else 256}
-    model = build_method(configure(tiny_config(RESNET | shape), ["a"], weights))
+    model = build_detector(configure(tiny_config(RESNET), ["a"], weights))
     load_weights(model, weights, ["a"])
 
     images = torch.randint(256, (1, 3, 32, 48), dtype=torch.uint8)
@@ -55,7 +57,7 @@ def test_a_hub_name_loads_into_teacher_and_student(run_config, resnet18, tmp_pat
     files = {("someone/resnet18", "model.safetensors"): str(tmp_path / "hub.safetensors")}
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *name: files[name])
     trainer = build_trainer(run_config(RESNET | {"MODEL.WEIGHTS": "someone/resnet18"}))
-    for network in (trainer.teacher, trainer.student):
+    for network in (trainer.teacher, trainer.student.detector):
         assert_identical(network.backbone.bottom_up.res3[1].conv2.weight, resnet18["layer2.1.conv2.weight"])
     with pytest.raises(DaodError, match="cannot download someone/else"):
         read_weights("someone/else")
@@ -84,6 +86,12 @@ def test_the_zoos_caffe2_layout_loads(run_config, resnet18, tmp_path, monkeypatc
     assert_identical(shortcut.weight, resnet18["layer2.0.downsample.0.weight"])
     assert (shortcut.norm.weight == 2).all() and trainer.cfg.MODEL.PIXEL_STD == [1, 1, 1]
 
+    # The content tells, under any name and also after a conversion.
+    msra = read_weights(str((tmp_path / "R-18.pkl").rename(tmp_path / "backbone.bin")))
+    assert msra.settings["MODEL.PIXEL_MEAN"] == trainer.cfg.MODEL.PIXEL_MEAN == [102.9801, 115.9465, 122.7717]
+    assert read_weights(saved({"model": msra.tensors}, tmp_path / "converted.pkl")).settings == msra.settings
+    assert read_weights(saved(resnet18, tmp_path / "MSRA.pth")).settings["INPUT.FORMAT"] == "RGB"
+
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
@@ -93,7 +101,10 @@ def test_the_zoos_caffe2_layout_loads(run_config, resnet18, tmp_path, monkeypatc
             lambda state: {k: v for k, v in state.items() if "layer2.1" not in k},
             "lacks backbone.bottom_up.res3.1",
         ),
-        (lambda state: torchvision.models.resnet34().state_dict(), "has no res2.2"),
+        (lambda state: state | {"layer1.2.conv1.weight": state["layer1.1.conv1.weight"]}, "has no res2.2"),
+        (lambda state: state | {"layer2.0.se.fc1.weight": torch.ones(8, 128)}, "has no res3.0.se.fc1"),
+        (lambda state: state | {"layer1.0.conv1.bias": torch.ones(64)}, "has no res2.0.conv1.bias"),
+        (lambda state: state | {"attention_pool.weight": torch.ones(1)}, "has no attention_pool"),
         (lambda state: state | {"conv1.weight": torch.ones(64, 1, 7, 7)}, r"is \(64, 1, 7, 7\)"),
         (lambda state: state | {"bn1.bias": torch.full((64,), torch.nan)}, "not finite"),
     ],
@@ -117,11 +128,11 @@ def test_weight_files_cannot_run_code(tmp_path, suffix):
 
 def test_a_detector_with_another_class_count_loads_but_for_its_class_heads(run_config, tmp_path, caplog):
     plain = {"MODEL.META_ARCHITECTURE": "GeneralizedRCNN", "MODEL.ROI_HEADS.NUM_CLASSES": 80}
-    state = build_method(tiny_config(plain)).state_dict()
+    state = build_detector(tiny_config(plain)).state_dict()
     with caplog.at_level(logging.INFO):
         trainer = build_trainer(run_config({"MODEL.WEIGHTS": saved({"model": state}, tmp_path / "coco.pth")}))
     assert "Class heads start afresh for: ['red', 'green', 'blue']" in caplog.text
-    for network in (trainer.teacher, trainer.student):
+    for network in (trainer.teacher, trainer.student.detector):
         assert all(
             torch.equal(network.state_dict()[k], v) for k, v in state.items() if "box_predictor" not in k
         )
@@ -139,6 +150,67 @@ def test_class_heads_follow_class_names(run_config, tmp_path):
     assert_identical(new[scores][[0, 2, 3]], old[scores][[2, 0, 3]])
     assert_identical(new[boxes][:4], old[boxes][8:])
     assert not torch.equal(new[scores][1], old[scores][1])
+
+
+def test_a_given_depth_that_the_weights_lack_is_an_error(run_config, resnet18, tmp_path):
+    settings = {"MODEL.WEIGHTS": saved(resnet18, tmp_path / "r18.pth"), "MODEL.RESNETS.DEPTH": 50}
+    with pytest.raises(DaodError, match=r"it is a ResNet-18, but MODEL\.RESNETS\.DEPTH is given as 50"):
+        build_trainer(run_config(RESNET | settings))
+
+
+def test_the_widths_follow_a_detectron2_detector_whose_mask_head_is_left(run_config, tmp_path):
+    state = build_detector(
+        tiny_config({"MODEL.ROI_BOX_HEAD.FC_DIM": 24, "MODEL.ROI_BOX_HEAD.NUM_FC": 3})
+    ).state_dict()
+    state["roi_heads.mask_head.predictor.weight"] = torch.ones(3, 8, 1, 1)
+    trainer = build_trainer(run_config({"MODEL.WEIGHTS": saved({"model": state}, tmp_path / "d2.pth")}))
+    assert_identical(trainer.teacher.roi_heads.box_head.fc3.weight, state["roi_heads.box_head.fc3.weight"])
+
+
+def moved_to(classes, overrides, base=tiny_config, more=None):
+    """A detector of the classes a, b and c, and one of `classes` that has been given its weights."""
+    old = build_detector(configure(base(overrides), "abc", None))
+    for name, parameter in old.named_parameters():
+        if "cls_score" in name or "class_embed" in name:
+            parameter.normal_(std=0.05)
+    new = build_detector(configure(base(overrides | (more or {})), classes, None))
+    load_weights(new, Weights("old", old.state_dict(), classes=list("abc")), classes)
+    return old, new
+
+
+def test_a_retinanets_scores_follow_their_class_names(caplog):
+    settings = {"MODEL.META_ARCHITECTURE": "RetinaNet", "MODEL.RETINANET.IN_FEATURES": ["p2", "p3"]}
+    detectors = moved_to("cxab", settings | {"MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": [[0.5, 2.0]]})
+    maps = list(torch.randn(2, 1, 32, 3, 3))
+    heads = [next(m for m in detector.modules() if isinstance(m, RetinaNetHead)) for detector in detectors]
+    old, new = (head(maps)[0][0].unflatten(1, (2, -1)) for head in heads)  # [1, anchors, classes, 3, 3]
+    torch.testing.assert_close(new[:, :, [2, 3, 0]], old)
+    assert "start afresh for: ['x']" in caplog.text
+
+
+def test_new_classes_leave_the_trained_ones_their_scores():
+    features = torch.randn(5, 128)
+    old, new = (d.roi_heads.box_predictor(features)[0].softmax(1) for d in moved_to("bxayc", {}))
+    torch.testing.assert_close(new[:, [2, 0, 4]], old[:, :3])
+    assert new[:, [1, 3]].max() < 0.01
+
+
+def test_detr_keeps_its_rows_and_its_queries_when_it_gains_some():
+    old, new = moved_to("ca", {}, tiny_mrt, {"MODEL.DETR.NUM_QUERIES": 20})
+    assert_identical(new.class_embed.weight, old.class_embed.weight[[2, 0]])
+    assert_identical(new.query_embed.weight[:12], old.query_embed.weight)
+
+
+def test_the_users_own_config_file_wins_over_a_model_and_a_saved_one_does_not(tmp_path):
+    weights = Weights("model", {}, config={"MODEL.FPN.OUT_CHANNELS": 8, "MODEL.ROI_BOX_HEAD.FC_DIM": 8})
+    (tmp_path / "base.yaml").write_text(
+        f"_BASE_: {ROOT}/configs/quick/default.yaml\nMODEL:\n  FPN:\n    OUT_CHANNELS: 48\n"
+    )
+    (tmp_path / "own.yaml").write_text("_BASE_: base.yaml")
+    (tmp_path / "saved.yaml").write_text(load_config(tmp_path / "own.yaml").dump())
+    for name in ("own", "saved"):
+        model = configure(load_config(tmp_path / f"{name}.yaml"), ["a"], weights).MODEL
+        assert (model.FPN.OUT_CHANNELS, model.ROI_BOX_HEAD.FC_DIM) == (48, 8)
 
 
 STOCK_PREDICTOR = """

@@ -10,9 +10,11 @@ from ..config import default_config
 from ..data.readers.cityscapes import LABEL_IDS
 from ..errors import DaodError
 from ..methods import build_detector
+from .outside import TORCHVISION_INPUT, from_torchvision, renamed
 from .saving import model_content, save_model
-from .weight_files import TORCHVISION_INPUT, Weights, from_torchvision, read_file, renamed
-from .weights import configure, load_weights
+from .settings import configure
+from .weight_files import Weights, read_file
+from .weights import load_weights
 
 UNUSED = "-"
 # The class of each output row, by the number of rows.
@@ -33,7 +35,8 @@ _RENAMES = [
 
 def _released_config() -> CfgNode:
     cfg = default_config()
-    cfg.MODEL.META_ARCHITECTURE, cfg.MODEL.DEVICE = "DeformableDETR", "cpu"
+    cfg.MODEL.META_ARCHITECTURE = "DeformableDETR"
+    cfg.MODEL.DEVICE = "cpu"
     cfg.MODEL.RESNETS.OUT_FEATURES = list(cfg.MODEL.DETR.IN_FEATURES)
     cfg.INPUT.MAX_SIZE_TEST = 1332
     return cfg
@@ -45,8 +48,10 @@ def _rename(path: Path, released: dict[str, Tensor]) -> dict[str, Tensor]:
     }
     tensors = {f"backbone.{key}": value for key, value in from_torchvision(backbone).items()}
     for key, value in released.items():
-        name = renamed(key, _RENAMES)
-        if not key.startswith(_BACKBONE) and not tensors.setdefault(name, value).equal(value):
+        if key.startswith(_BACKBONE):
+            continue
+        first_copy = tensors.setdefault(renamed(key, _RENAMES), value)
+        if not first_copy.equal(value):
             raise DaodError(f"{path}: {key} differs between decoder layers; box refinement is not supported")
     return tensors
 
@@ -62,7 +67,8 @@ def import_mrt(checkpoint: Path, output: Path, rows: Sequence[str] | None = None
     tensors = _rename(checkpoint, released)
     count = len(tensors["class_embed.weight"])
     names = list(rows or _RELEASED_ROWS.get(count, []))
-    classes = [name for name in (names if rows else LABEL_IDS.values()) if name in names and name != UNUSED]
+    order = names if rows else list(LABEL_IDS.values())
+    classes = [name for name in order if name in names and name != UNUSED]
     if len(names) != count or not classes or len(set(classes)) < len(classes):
         raise DaodError(
             f"{checkpoint} has {count} class rows: give --classes a distinct name or '-' for each"

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,99 +11,93 @@ import numpy as np
 import safetensors.torch
 import torch
 import yaml
-from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
 from detectron2.utils.file_io import PathManager
 from torch import Tensor
 
-from ..config import flatten, lookup
+from ..config import flatten
 from ..errors import DaodError
 from .migrations import FORMAT_VERSION, migrated
-
-# How the weights were trained to see an image. Other values give no error, only a worse detector.
-TORCHVISION_INPUT = {
-    "INPUT.FORMAT": "RGB",
-    "MODEL.PIXEL_MEAN": [123.675, 116.28, 103.53],
-    "MODEL.PIXEL_STD": [58.395, 57.12, 57.375],
-    "MODEL.RESNETS.STRIDE_IN_1X1": False,
-}
-_MSRA_INPUT = {"INPUT.FORMAT": "BGR", "MODEL.PIXEL_STD": [1.0, 1.0, 1.0], "MODEL.RESNETS.STRIDE_IN_1X1": True}
-
-# What a detector's outputs mean. Again, other values can fit the same tensors.
-_GEOMETRY = (
-    "MODEL.ANCHOR_GENERATOR.",
-    "MODEL.RPN.BBOX_REG_WEIGHTS",
-    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS",
-    "MODEL.ROI_BOX_HEAD.POOLER_",
-    "MODEL.DETR.NUM_HEADS",
-    "MODEL.DETR.NUM_POINTS",
+from .outside import (
+    MSRA_INPUT,
+    TORCHVISION_INPUT,
+    architecture_of,
+    caffe2_input,
+    from_caffe2,
+    from_torchvision,
+    is_converted_msra,
 )
 
-_TORCHVISION_RENAMES = [
-    (r"^(conv1|bn1)\.", r"stem.\1."),
-    (r"^layer(\d)", lambda match: f"res{int(match[1]) + 1}"),
-    (r"\.bn(\d)\.", r".conv\1.norm."),
-    (r"\.downsample\.0\.", ".shortcut."),
-    (r"\.downsample\.1\.", ".shortcut.norm."),
-]
+_TORCH_SIGNATURES = (b"PK\x03\x04", b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19")  # a zip, or the format before 1.6
 
 
 @dataclass(frozen=True)
 class Weights:
+    """The tensors of a backbone or a detector, and what is known of the network that they came from.
+
+    Args:
+        origin: the file's name, for messages.
+        tensors: under Detectron2's names, which may lack the leading modules.
+        settings: the input that they need, by config key. Other values give no error, only a worse detector.
+        classes: the class heads' names, in daod's own files.
+        role: "teacher" or "student" in daod's own files.
+        config: by dotted key, a daod file's whole config, or what the shapes of other weights tell.
+        records, source_statistics: what a daod file says about its training.
+    """
+
     origin: str
-    tensors: dict[str, Tensor]  # under Detectron2's names, which may lack the leading modules
-    settings: dict[str, Any] = field(default_factory=dict)  # config values that the weights need
+    tensors: dict[str, Tensor]
+    settings: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
-    role: str = "model"  # "teacher" or "student" in daod's own files
-    geometry: dict[str, Any] = field(default_factory=dict)  # training may change these; evaluation may not
+    role: str = "model"
+    config: dict[str, Any] = field(default_factory=dict)
+    records: dict[str, Any] = field(default_factory=dict)
+    source_statistics: dict[str, Any] = field(default_factory=dict)
 
 
 def read_weights(name: str) -> Weights:
+    """`name` is a value of MODEL.WEIGHTS. The file's content tells its kind, whatever it is called."""
     content = read_file(_fetch(name))
     if "format_version" in content:
         return own_weights(name, content)
-    tensors = next((content[key] for key in ("model", "state_dict", "blobs") if key in content), content)
-    tensors = {
+    tensors = _named_tensors(content)
+    if "conv1_w" in tensors:
+        tensors = from_caffe2(tensors)
+        settings = caffe2_input(tensors)
+    elif "layer1.0.conv1.weight" in tensors:
+        tensors = from_torchvision(tensors)
+        settings = MSRA_INPUT if is_converted_msra(tensors) else TORCHVISION_INPUT
+    elif content.get("__author__") == "torchvision":
+        settings = TORCHVISION_INPUT
+    else:
+        settings = MSRA_INPUT if is_converted_msra(tensors) else {}
+    return Weights(name, tensors, settings, config=architecture_of(tensors))
+
+
+def _named_tensors(content: dict[str, Any]) -> dict[str, Tensor]:
+    """Without the wrappers that training scripts add, and without Caffe2's optimiser state."""
+    inner = next((content[key] for key in ("model", "state_dict", "blobs") if key in content), content)
+    if not isinstance(inner, dict):
+        return {}
+    return {
         str(key).removeprefix("module."): torch.tensor(value) if isinstance(value, np.ndarray) else value
-        for key, value in (tensors.items() if isinstance(tensors, dict) else ())
+        for key, value in inner.items()
         if isinstance(value, Tensor | np.ndarray) and not str(key).endswith("_momentum")
     }
-    if "conv1_w" in tensors:
-        return _from_caffe2(name, tensors)
-    if "layer1.0.conv1.weight" in tensors:
-        return Weights(name, from_torchvision(tensors), TORCHVISION_INPUT)
-    return Weights(name, tensors, TORCHVISION_INPUT if content.get("__author__") == "torchvision" else {})
 
 
 def own_weights(name: str, content: dict[str, Any]) -> Weights:
     """The detector in one of daod's model files or checkpoints."""
-    config = yaml.safe_load(content["config"])
-    settings = {key: lookup(config, key) for key in TORCHVISION_INPUT}
-    geometry = {key: value for key, value in flatten(config) if key.startswith(_GEOMETRY)}
-    return Weights(name, content["model"], settings, content["classes"], content["role"], geometry)
-
-
-def from_torchvision(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """A torchvision or timm ResNet under Detectron2's names, without its classifier."""
-    return {renamed(key, _TORCHVISION_RENAMES): value for key, value in tensors.items() if key[:3] != "fc."}
-
-
-def renamed(key: str, rules: Sequence[tuple[str, Any]]) -> str:
-    for pattern, replacement in rules:
-        key = re.sub(pattern, replacement, key)
-    return key
-
-
-def _from_caffe2(name: str, blobs: dict[str, Tensor]) -> Weights:
-    tensors = convert_c2_detectron_names(blobs)[0]
-    tensors.pop("stem.conv1.bias", None)  # a leftover in the MSRA files, which Detectron2 ignores too
-    # Caffe2's norms have their statistics folded into the scale and bias.
-    for key in [key for key in tensors if key.endswith(".norm.weight")]:
-        tensors.setdefault(key.replace(".weight", ".running_mean"), torch.zeros_like(tensors[key]))
-        tensors.setdefault(key.replace(".weight", ".running_var"), torch.ones_like(tensors[key]))
+    config = dict(flatten(yaml.safe_load(content["config"])))
+    settings = {key: config[key] for key in TORCHVISION_INPUT}
     return Weights(
         name,
-        tensors,
-        _MSRA_INPUT | {"MODEL.PIXEL_MEAN": [102.9801, 115.9465, 122.7717]} if "MSRA" in name else {},
+        content["model"],
+        settings,
+        content["classes"],
+        content["role"],
+        config,
+        content["records"],
+        content["source_statistics"],
     )
 
 
@@ -118,11 +111,9 @@ def _fetch(name: str) -> Path:
     try:
         if on_hub:
             cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
-            return Path(
-                cached
-                if isinstance(cached, str)
-                else huggingface_hub.hf_hub_download(name, "model.safetensors")
-            )
+            if isinstance(cached, str):
+                return Path(cached)
+            return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
         return Path(PathManager.get_local_path(name))
     except Exception as error:  # each client has errors of its own
         reason = str(error).strip().partition("\n")[0]
@@ -143,15 +134,21 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def _load(path: Path) -> Any:
+    with path.open("rb") as stream:
+        head = stream.read(32)
+        stream.seek(0)
+        if any(signature in head for signature in _TORCH_SIGNATURES):
+            return torch.load(stream, map_location="cpu", weights_only=True)
+        if head[8:10] == b'{"':  # the length of a JSON header, then the header
+            return safetensors.torch.load_file(path)
+        return _ArrayUnpickler(stream, encoding="latin1").load()
+
+
 def read_file(path: Path) -> dict[str, Any]:
+    """The content of a PyTorch file, a safetensors file, or a pickle of arrays."""
     try:
-        if path.suffix == ".safetensors":
-            content = safetensors.torch.load_file(path)
-        elif path.suffix == ".pkl":
-            with path.open("rb") as stream:
-                content = _ArrayUnpickler(stream, encoding="latin1").load()
-        else:
-            content = torch.load(path, map_location="cpu", weights_only=True)
+        content = _load(path)
     except OSError as error:
         raise DaodError(f"{path}: cannot be read ({error.strerror})") from error
     except Exception as error:  # damaged files fail in many ways

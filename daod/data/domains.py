@@ -1,17 +1,20 @@
 """A run's source, target and test sets, checked and on one list of classes."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
+import numpy as np
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from ..errors import DaodError, some_of
 from .catalog import located, open_dataset
-from .checks import shared_images, with_image_sizes
+from .checks import with_image_sizes
 from .dataset import Dataset, class_key, distinct_classes
+from .fingerprints import image_fingerprints
+from .overlap import Images, check_overlap, is_the_source
 from .streams import SOURCE, TARGET
 
 logger = logging.getLogger(__name__)
@@ -19,42 +22,98 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Domains:
+    """The datasets of a run.
+
+    Args:
+        classes: the model's classes, to which the source and test sets are renumbered.
+        source: the labelled training sets.
+        target: the unlabelled ones, which hold no boxes.
+        test: the sets that are only scored.
+        extra: the labelled sets of DATASETS.STREAMS, by the name of their stream.
+        fingerprints: for each stream, those of each of its datasets' images, [I].
+    """
+
     classes: list[str]
     source: list[Dataset]
     target: list[Dataset]
     test: list[Dataset]
-    extra: dict[str, list[Dataset]] = field(default_factory=dict)  # DATASETS.STREAMS
+    extra: dict[str, list[Dataset]] = field(default_factory=dict)
+    fingerprints: dict[str, list[np.ndarray]] = field(default_factory=dict)
 
     @property
     def streams(self) -> dict[str, list[Dataset]]:
         """The training sets, by the name of their stream."""
         return {SOURCE: self.source, TARGET: self.target, **self.extra}
 
+    @property
+    def labelled(self) -> list[Dataset]:
+        """The training sets whose labels are used."""
+        return [*self.source, *chain.from_iterable(self.extra.values())]
 
-def load_domains(cfg: CfgNode) -> Domains:
-    """The classes are DATASETS.CLASSES, or else those that have boxes in the source."""
-    if not cfg.DATASETS.TRAIN:
+
+def load_domains(cfg: CfgNode, known_classes: Sequence[str] = ()) -> Domains:
+    """Read and check every dataset of a run.
+
+    The classes are DATASETS.CLASSES, or else those that have boxes in the source. `known_classes` are those
+    of the model that the run starts from: DATASETS.CLASSES may name them too, and they stand in for a source.
+    """
+    datasets = cfg.DATASETS
+    if not (datasets.TRAIN or known_classes):
         raise DaodError("DATASETS.TRAIN is empty: give the labelled source")
-    for entry in map(str, (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TARGET, *cfg.DATASETS.TEST)):
+    extra_entries = [entry for _, entry in datasets.STREAMS]
+    for entry in map(str, (*datasets.TRAIN, *datasets.TARGET, *datasets.TEST, *extra_entries)):
         if entry not in DatasetCatalog:  # a typo should not wait for the other sets to be read
             located(entry)
-    source = [_open_labelled(entry) for entry in cfg.DATASETS.TRAIN]
-    test = [_open_labelled(entry) for entry in cfg.DATASETS.TEST]
-    _require_classes("DATASETS.RENAME", [old for old, _ in cfg.DATASETS.RENAME], _names(source + test))
-    source, test = (
-        [dataset.renamed(dict(cfg.DATASETS.RENAME)) for dataset in side] for side in (source, test)
-    )
-    _require_classes("DATASETS.CLASSES", cfg.DATASETS.CLASSES, _names(source, with_boxes=True))
-    classes = distinct_classes(cfg.DATASETS.CLASSES) or _names(source, with_boxes=True)
-    source, test = ([_with_classes(dataset, classes) for dataset in side] for side in (source, test))
-    target = [_open_checked(entry, labels=False) for entry in cfg.DATASETS.TARGET]
-    test = [_check_overlap(dataset, source, target) for dataset in test]
-    return Domains(classes, source, target, test)
+    source = [_open_labelled(entry, "train") for entry in datasets.TRAIN]
+    further = [_open_labelled(entry, "train") for entry in extra_entries]
+    test = [_open_labelled(entry, "val") for entry in datasets.TEST]
+
+    renames = dict(datasets.RENAME)
+    if "DATASETS.RENAME" in cfg.GIVEN_KEYS or not known_classes:  # a model's own may be for other data
+        _require_classes("DATASETS.RENAME", list(renames), _names(source + further + test))
+    source = [dataset.renamed(renames) for dataset in source]
+    classes = _classes(cfg, source, known_classes)
+
+    source = [_with_classes(dataset, classes) for dataset in source]
+    if source and (absent := sorted(set(classes) - set(_names(source, with_boxes=True)))):
+        logger.warning("The source has no box of %s, which the model will unlearn", some_of(absent, 30))
+    extra: dict[str, list[Dataset]] = {}
+    for (stream, _), dataset in zip(datasets.STREAMS, further, strict=True):
+        extra.setdefault(stream, []).append(_with_classes(dataset.renamed(renames), classes))
+    test = [_on_model_classes(dataset.renamed(renames), classes) for dataset in test]
+    target = [_open_checked(entry, labels=False, split="train") for entry in datasets.TARGET]
+    return _with_overlap_checked(Domains(classes, source, target, test, extra))
 
 
-def load_test_sets(cfg: CfgNode, classes: Sequence[str]) -> list[Dataset]:
+def load_test_sets(cfg: CfgNode, classes: Sequence[str] | None) -> list[Dataset]:
+    """DATASETS.TEST, checked and renamed, on a model's `classes` or with None on its own."""
     renames = dict(cfg.DATASETS.RENAME)
-    return [_with_classes(_open_labelled(entry).renamed(renames), classes) for entry in cfg.DATASETS.TEST]
+    test = [_open_labelled(entry, "val").renamed(renames) for entry in cfg.DATASETS.TEST]
+    return test if classes is None else [_on_model_classes(dataset, classes) for dataset in test]
+
+
+def _classes(cfg: CfgNode, source: list[Dataset], known_classes: Sequence[str]) -> list[str]:
+    in_source = _names(source, with_boxes=True)
+    _require_classes("DATASETS.CLASSES", cfg.DATASETS.CLASSES, distinct_classes([*in_source, *known_classes]))
+    return distinct_classes(cfg.DATASETS.CLASSES) or in_source or list(known_classes)
+
+
+def _with_overlap_checked(domains: Domains) -> Domains:
+    """With the training images' fingerprints, by which test images among the labelled ones are refused."""
+    fingerprints = {}
+    labelled: list[Images] = []
+    unlabelled: list[Images] = []
+    for stream, datasets in domains.streams.items():
+        fingerprints[stream] = [image_fingerprints(dataset.files) for dataset in datasets]
+        side = unlabelled if stream == TARGET else labelled
+        side += zip([dataset.name for dataset in datasets], fingerprints[stream], strict=True)
+    test = []
+    for dataset in domains.test:
+        if is_the_source(dataset, domains.source):
+            test.append(check_overlap(dataset, forbidden=[], allowed=labelled + unlabelled))
+        else:
+            test.append(check_overlap(dataset, forbidden=labelled, allowed=unlabelled))
+    return replace(domains, test=test, fingerprints=fingerprints)
 
 
 def _names(datasets: list[Dataset], with_boxes: bool = False) -> list[str]:
@@ -67,8 +126,8 @@ def _require_classes(key: str, wanted: Sequence[str], present: list[str]) -> Non
         raise DaodError(f"{key} names {some_of(unknown)}, but the data has only {some_of(present, 30)}")
 
 
-def _open_checked(entry: str, labels: bool) -> Dataset:
-    dataset = with_image_sizes(open_dataset(str(entry), labels))
+def _open_checked(entry: str, labels: bool, split: str) -> Dataset:
+    dataset = with_image_sizes(open_dataset(str(entry), labels, split))
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
         raise DaodError(f"{entry} has {len(fatal)} problem(s), which `daod check` lists: {some_of(fatal, 2)}")
     if not len(dataset):
@@ -79,40 +138,37 @@ def _open_checked(entry: str, labels: bool) -> Dataset:
     return dataset
 
 
-def _open_labelled(entry: str) -> Dataset:
-    dataset = _open_checked(entry, labels=True)
+def _open_labelled(entry: str, split: str) -> Dataset:
+    dataset = _open_checked(entry, labels=True, split=split)
     if not any(dataset.box_counts().values()):
         raise DaodError(f"{entry}: no boxes found; only DATASETS.TARGET may be unlabelled")
     return dataset
 
 
-def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+def _other_classes(dataset: Dataset, classes: Sequence[str]) -> list[str]:
     known = {class_key(name) for name in classes}
-    others = [name for name, count in dataset.box_counts().items() if count and class_key(name) not in known]
+    return [name for name, count in dataset.box_counts().items() if count and class_key(name) not in known]
+
+
+def _on_model_classes(test: Dataset, classes: Sequence[str]) -> Dataset:
+    """`_with_classes` for a test set, whose results must say what they leave out."""
+    if others := _other_classes(test, classes):
+        test = replace(test, protocol=test.protocol | {"classes left out": ", ".join(others)})
+    return _with_classes(test, classes)
+
+
+def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
+    others = _other_classes(dataset, classes)
     matched = dataset.with_classes(classes)
     if not any(matched.box_counts().values()):
-        raise DaodError(f"{dataset.name} has the classes {others}, none of the model's: {list(classes)}")
+        raise DaodError(
+            f"{dataset.name} has the classes {others}, none of the model's: {list(classes)}; "
+            "DATASETS.RENAME matches names, and DATASETS.CLASSES lists the classes to train"
+        )
     if others:
-        logger.warning("%s: ignoring classes that the model lacks: %s", dataset.name, ", ".join(others))
+        logger.warning(
+            "%s: ignoring classes that the model lacks: %s. DATASETS.CLASSES lists those to train",
+            dataset.name,
+            ", ".join(others),
+        )
     return matched
-
-
-def _spans_splits(dataset: Dataset) -> bool:
-    """Whether it is a whole export, which the user may take for its splits."""
-    root = os.path.commonprefix(dataset.files).rfind("/") + 1  # "train" and "test" share a letter
-    folders = {folder for file in dataset.files for folder in file[root:].casefold().split("/")[:-1]}
-    return "train" in folders and bool(folders & {"val", "valid", "test"})
-
-
-def _check_overlap(test: Dataset, source: list[Dataset], target: list[Dataset]) -> Dataset:
-    """Refuse test images that leaked into the source. Scoring the training set itself is only stated."""
-    notes = []
-    for training in source + target:
-        if shared := shared_images(test.files, training.files):
-            note = f"{len(shared)} of {len(test)} test images are also in {training.name}"
-            on_purpose = len(shared) == len(test) == len(training) and not _spans_splits(test)
-            if len(training.boxes) and not on_purpose:
-                raise DaodError(f"{test.name}: {note}, so the score would be too high: {some_of(shared)}")
-            logger.warning("%s: %s", test.name, note)
-            notes.append(note)
-    return replace(test, protocol=test.protocol | {"overlap": "; ".join(notes)}) if notes else test

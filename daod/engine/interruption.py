@@ -9,10 +9,11 @@ from typing import Any
 
 @contextmanager
 def handling_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[None]:
-    in_main_thread = threading.current_thread() is threading.main_thread()  # no other may set handlers
-    before = {
-        number: signal.signal(number, handler) for number in (signal.SIGTERM, signal.SIGINT) if in_main_thread
-    }
+    """Inside the block, SIGTERM and Ctrl-C call `handler`."""
+    before = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set handlers
+        for number in (signal.SIGTERM, signal.SIGINT):
+            before[number] = signal.signal(number, handler)
     try:
         yield
     finally:
@@ -21,7 +22,10 @@ def handling_stop_signals(handler: Callable[[int, Any], object]) -> Iterator[Non
 
 
 class StopRequest:
-    """A signal handler that only takes note. A second Ctrl-C interrupts at once."""
+    """A signal handler that only takes note. A second Ctrl-C interrupts at once.
+
+    `number` is the signal that has arrived, or 0.
+    """
 
     number = 0
 

@@ -21,26 +21,35 @@ Main = Callable[[argparse.Namespace], None]
 def launch(main: Main, args: argparse.Namespace, device: str) -> None:
     """`args` are those of Detectron2's default parser. Unlike its launcher, this one also runs CPU ranks."""
     on_gpu = device.startswith("cuda") and torch.cuda.is_available()
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
-        local_rank, rank, ranks = (int(os.environ[name]) for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:  # under torchrun
+        ranks = int(os.environ["WORLD_SIZE"])
+        local_rank = int(os.environ["LOCAL_RANK"])
+        first_rank = int(os.environ["RANK"]) - local_rank
         per_machine = int(os.environ.get("LOCAL_WORLD_SIZE", ranks))
-        _run_rank(local_rank, rank - local_rank, per_machine, ranks, "env://", on_gpu, main, args)
-    elif (ranks := args.num_gpus * args.num_machines) > 1:
-        if on_gpu and args.num_gpus > torch.cuda.device_count():
-            raise DaodError(f"--num-gpus is {args.num_gpus}, but PyTorch sees {torch.cuda.device_count()}")
-        if not 0 <= args.machine_rank < args.num_machines:
-            raise DaodError(f"--machine-rank must be from 0 to {args.num_machines - 1}")
-        layout = args.machine_rank * args.num_gpus, args.num_gpus, ranks, _meeting_point(args)
-        with handling_stop_signals(_pass_on):
-            try:
-                spawn(_run_rank, (*layout, on_gpu, main, args), args.num_gpus)
-            except ProcessExitedException as ended:
-                if ended.exit_code > 0:  # the rank has said why
-                    raise SystemExit(ended.exit_code) from None
-                cause = signal.Signals(-ended.exit_code).name
-                raise DaodError(f"this machine's rank {ended.error_index} was killed by {cause}") from None
+        _run_rank(local_rank, first_rank, per_machine, ranks, "env://", on_gpu, main, args)
+    elif args.num_gpus * args.num_machines > 1:
+        _spawn_ranks(main, args, on_gpu)
     else:
         main(args)
+
+
+def _spawn_ranks(main: Main, args: argparse.Namespace, on_gpu: bool) -> None:
+    """Start this machine's ranks and wait for them."""
+    if on_gpu and args.num_gpus > torch.cuda.device_count():
+        raise DaodError(f"--num-gpus is {args.num_gpus}, but PyTorch sees {torch.cuda.device_count()}")
+    if not 0 <= args.machine_rank < args.num_machines:
+        raise DaodError(f"--machine-rank must be from 0 to {args.num_machines - 1}")
+    first_rank = args.machine_rank * args.num_gpus
+    ranks = args.num_machines * args.num_gpus
+    arguments = (first_rank, args.num_gpus, ranks, _meeting_point(args), on_gpu, main, args)
+    with handling_stop_signals(_pass_on):
+        try:
+            spawn(_run_rank, arguments, args.num_gpus)
+        except ProcessExitedException as ended:
+            if ended.exit_code > 0:  # the rank has said why
+                raise SystemExit(ended.exit_code) from None
+            cause = signal.Signals(-ended.exit_code).name
+            raise DaodError(f"this machine's rank {ended.error_index} was killed by {cause}") from None
 
 
 def _pass_on(number: int, frame: object) -> None:

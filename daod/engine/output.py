@@ -8,8 +8,8 @@ from pathlib import Path
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
-from filelock import FileLock, Timeout
 
+from .. import files
 from ..errors import DaodError
 
 _LOG_FORMAT = logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
@@ -25,11 +25,9 @@ def locked(output_dir: str | Path) -> Iterator[None]:
         refusal = None
         if comm.is_main_process():
             try:
-                folder = Path(output_dir).resolve()
-                folder.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(folder / ".lock", timeout=0, is_singleton=True))
-            except Timeout:
-                refusal = f"another run is writing to {output_dir}: wait for it, or choose another folder"
+                stack.enter_context(files.locked(Path(output_dir)))
+            except DaodError as error:
+                refusal = str(error)
             except OSError as error:
                 refusal = f"cannot write to OUTPUT_DIR {output_dir}: {error.strerror}"
         if refusal := comm.all_gather(refusal)[0]:

@@ -2,14 +2,14 @@
 
 import logging
 import secrets
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
-import yaml
 from detectron2.config import CfgNode
 from detectron2.utils import comm
-from detectron2.utils.logger import setup_logger
 
 from ..checkpoint.saving import (
     FINAL_MODEL,
@@ -18,61 +18,112 @@ from ..checkpoint.saving import (
     require_same_run,
     save_atomically,
 )
+from ..checkpoint.settings import (
+    configure,
+    describes_detector,
+    detector_setting,
+    evaluation_settings,
+    with_class_count,
+    with_settings,
+)
+from ..checkpoint.trained_images import trained_images, with_domains
 from ..checkpoint.weight_files import Weights, own_weights, read_weights
-from ..checkpoint.weights import configure, load_weights
+from ..checkpoint.weights import load_weights
 from ..config import validate, validate_batch
-from ..data import Domains, load_domains, load_test_sets
+from ..config_files import RUN_CONFIG
+from ..data import Domains, load_domains, load_test_sets, open_dataset
+from ..data.overlap import is_the_source, require_unseen
 from ..errors import DaodError
 from ..evaluation import Score
 from ..methods import build_detector
+from .fitting import EFFORT_KEYS, fitted_to_data
+from .manifest import Manifest, manifest_digest, manifest_of, require_same_data, save_manifest
+from .output import locked
 from .testing import score_detectors
 from .trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
-
-def start_logging(cfg: CfgNode, quiet: bool = False) -> None:
-    """Log to a file in OUTPUT_DIR and to the console, which if `quiet` gets only warnings."""
-    try:
-        for name in ("detectron2", "fvcore", "daod"):
-            console, *_ = setup_logger(
-                str(Path(cfg.OUTPUT_DIR, "log.txt")), comm.get_rank(), name=name
-            ).handlers
-            console.setLevel(logging.WARNING if quiet else logging.DEBUG)
-    except OSError as error:
-        raise DaodError(f"cannot write to OUTPUT_DIR {cfg.OUTPUT_DIR}: {error.strerror}") from error
-    logging.getLogger("detectron2.evaluation.fast_eval_api").setLevel(logging.WARNING)
+_DATA_DIGEST = "data_digest"  # in a checkpoint's records
 
 
-def build_trainer(cfg: CfgNode, resume: bool = False, domains: Domains | None = None) -> Trainer:
-    """Check the config and the data, then start from MODEL.WEIGHTS or from the last checkpoint."""
-    validate(cfg)
-    validate_batch(cfg, comm.get_world_size())
+@dataclass(frozen=True)
+class Start:
+    """What a run starts from.
+
+    Args:
+        weights: MODEL.WEIGHTS, the checkpoint's detector, or None for random weights.
+        checkpoint: the training state, if the run is resumed.
+    """
+
+    weights: Weights | None
+    checkpoint: dict[str, Any] | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        """Those of a trained daod model."""
+        return (self.weights.classes or []) if self.weights else []
+
+    def earlier_choices(self, given: Collection[str]) -> dict[str, Any]:
+        """A resumed run's values for the keys that the user has given neither then nor now."""
+        if not (self.checkpoint and self.weights):
+            return {}
+        given_keys = {*given, *self.weights.config.get("GIVEN_KEYS", ())}
+        return {key: value for key, value in self.weights.config.items() if key not in given_keys}
+
+
+def read_start(cfg: CfgNode, resume: bool) -> Start:
+    """With `resume`, the last checkpoint in OUTPUT_DIR if there is one. Otherwise MODEL.WEIGHTS."""
     folder = Path(cfg.OUTPUT_DIR)
-    checkpoint = read_last_checkpoint(folder) if resume else None
-    if not checkpoint and (checkpoints(folder) or (folder / FINAL_MODEL).exists()):
+    if resume and (checkpoint := read_last_checkpoint(folder)):
+        return Start(own_weights(str(folder), checkpoint), checkpoint)
+    if checkpoints(folder) or (folder / FINAL_MODEL).exists():
         advice = "no checkpoint to resume from" if resume else "add --resume to continue it"
         raise DaodError(f"{folder} holds an earlier run: {advice}, or choose another OUTPUT_DIR")
-    weights: Weights | None
-    if checkpoint:
-        weights = own_weights(str(folder), checkpoint)
+    return Start(read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
+
+
+def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
+    """Check the config and the data, then start from MODEL.WEIGHTS or from the last checkpoint."""
+    validate(cfg)
+    with locked(cfg.OUTPUT_DIR):
+        start = read_start(cfg, resume)
+        return trainer_from(cfg, start, load_domains(cfg, start.classes))
+
+
+def trainer_from(cfg: CfgNode, start: Start, domains: Domains) -> Trainer:
+    """The rest of `build_trainer`, for a caller that has locked OUTPUT_DIR and has read the data."""
+    validate_batch(cfg, comm.get_world_size())
+    folder = Path(cfg.OUTPUT_DIR)
+    manifest = manifest_of(domains)
+    if start.checkpoint:
+        cfg = _resumed_config(cfg, start, domains, manifest)
     else:
-        weights = read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
-    domains = domains or load_domains(cfg)
-    cfg = configure(cfg, domains.classes, weights)
-    if cfg.SEED < 0:
-        saved_seed = yaml.safe_load(checkpoint["config"])["SEED"] if checkpoint else None
-        cfg.SEED = comm.all_gather(secrets.randbits(31))[0] if saved_seed is None else saved_seed
+        cfg = fitted_to_data(configure(cfg, domains.classes, start.weights), domains, start.weights)
+        if cfg.SEED < 0:
+            cfg.SEED = comm.all_gather(secrets.randbits(31))[0]
+    validate(cfg)
     cfg.freeze()
-    if checkpoint:
-        require_same_run(cfg, domains.classes, checkpoint)
+
+    seen = {}
+    if start.weights and start.classes:
+        seen = trained_images(start.weights)
+        test = [
+            require_unseen(dataset, seen, start.weights.origin, is_the_source(dataset, domains.source))
+            for dataset in domains.test
+        ]
+        domains = replace(domains, test=test)
 
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    trainer = Trainer(cfg, domains, None if checkpoint else weights)
-    if checkpoint:
-        trainer.load_state_dict(checkpoint)
+    trainer = Trainer(cfg, domains, None if start.checkpoint else start.weights)
+    if start.checkpoint:
+        trainer.load_state_dict(start.checkpoint)
+    elif start.weights and not domains.source:
+        trainer.source_statistics = start.weights.source_statistics
+    trainer.records |= with_domains(seen, domains) | {_DATA_DIGEST: manifest_digest(manifest)}
     if comm.is_main_process():
-        save_atomically(cfg.dump(), folder / "config.yaml")
+        save_atomically(cfg.dump(), folder / RUN_CONFIG)
+        save_manifest(manifest, folder)
     precision = trainer.half_dtype or torch.float32
     logger.info(
         "Classes: %s. Seed %d, %s on %s", ", ".join(domains.classes), cfg.SEED, precision, trainer.device
@@ -80,10 +131,35 @@ def build_trainer(cfg: CfgNode, resume: bool = False, domains: Domains | None = 
     return trainer
 
 
+def _resumed_config(cfg: CfgNode, start: Start, domains: Domains, manifest: Manifest) -> CfgNode:
+    """The config with what daod chose when the run began. Other data, or other keys, are refused."""
+    assert start.checkpoint and start.weights
+    saved = start.weights
+    chosen = {
+        key: value
+        for key, value in start.earlier_choices(cfg.GIVEN_KEYS).items()
+        if describes_detector(key) or key in EFFORT_KEYS
+    }
+    if saved.config["MODEL.WEIGHTS"]:  # which may have set the kind of detector
+        chosen |= detector_setting(cfg, saved)
+    if cfg.SEED < 0:
+        chosen["SEED"] = saved.config["SEED"]
+    cfg = with_settings(with_class_count(cfg, domains.classes), chosen | saved.settings, "as the run had it")
+
+    compared = cfg.clone()
+    if _DATA_DIGEST in saved.records:
+        require_same_data(manifest, saved.records[_DATA_DIGEST], Path(cfg.OUTPUT_DIR))
+        for name in ("TRAIN", "TARGET", "STREAMS"):  # the same data may have moved
+            compared.DATASETS[name] = saved.config[f"DATASETS.{name}"]
+    require_same_run(compared, domains.classes, start.checkpoint)
+    return cfg
+
+
 def train(cfg: CfgNode, resume: bool = False) -> dict[str, dict[str, Score]]:
     """Train, save OUTPUT_DIR/model_final.pth, and return the final scores by role and test set."""
-    trainer = build_trainer(cfg, resume)
-    trainer.train()
+    with locked(cfg.OUTPUT_DIR):
+        trainer = build_trainer(cfg, resume)
+        trainer.train()
     logger.info("Saved the detector to %s", Path(cfg.OUTPUT_DIR, FINAL_MODEL))
     return trainer.scores
 
@@ -100,8 +176,21 @@ def evaluate_model(cfg: CfgNode, resume: bool = False) -> dict[str, dict[str, Sc
     if weights.classes is None and not cfg.DATASETS.TRAIN:
         raise DaodError(f"{weights.origin} names no classes: give a trained model, or its DATASETS.TRAIN")
     classes = weights.classes or load_domains(cfg).classes
-    cfg = configure(cfg, classes, replace(weights, settings=weights.settings | weights.geometry))
+    cfg = configure(with_settings(cfg, evaluation_settings(weights), "as the weights need"), classes, weights)
+    if not cfg.DATASETS.RENAME:
+        cfg.DATASETS.RENAME = weights.config.get("DATASETS.RENAME", ())
     detector = build_detector(cfg)
     load_weights(detector, weights, classes, whole=True)
-    test_sets = load_test_sets(cfg, classes)
-    return score_detectors(cfg, {weights.role: detector}, test_sets, f"from {weights.origin}", "evaluation")
+
+    # Only then is the source read: a model's user may not have it.
+    tests_on_source = set(cfg.DATASETS.TRAIN) & set(cfg.DATASETS.TEST)
+    source = [open_dataset(str(entry)) for entry in cfg.DATASETS.TRAIN if tests_on_source]
+    seen = trained_images(weights, cfg.DATASETS.TRAIN)
+    test_sets = [
+        require_unseen(dataset, seen, weights.origin, is_the_source(dataset, source))
+        for dataset in load_test_sets(cfg, classes)
+    ]
+    with locked(cfg.OUTPUT_DIR):
+        return score_detectors(
+            cfg, {weights.role: detector}, test_sets, f"from {weights.origin}", "evaluation"
+        )

@@ -1,67 +1,40 @@
 """A whole adaptation from datasets alone, with no config."""
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from detectron2.engine import HookBase
+from detectron2.config import CfgNode
 from tabulate import tabulate
-from tqdm import tqdm
 
+from ..checkpoint.outside import is_faster_rcnn
 from ..checkpoint.saving import FINAL_MODEL
-from ..config import as_overrides, default_config, load_config, lookup, validate
-from ..data import load_domains
+from ..checkpoint.settings import (
+    configure,
+    detector_name,
+    followed_settings,
+    same_detector,
+    trained_detector,
+    with_settings,
+)
+from ..config import apply_overrides, as_overrides, default_config, load_config, lookup, validate
+from ..config_files import RUN_CONFIG
+from ..data import Domains, load_domains
 from ..data.catalog import absolute
-from ..engine.run import build_trainer, start_logging
-from .planning import RECIPES, choices, starting_config
+from ..engine.fitting import object_limits
+from ..engine.output import open_run
+from ..engine.run import Start, read_start, trainer_from
+from ..errors import DaodError, Stopped
+from .catalog import DEFAULT, RECIPES, choices, starting_config
+from .progress import Progress
 
 Datasets = str | Path | Sequence[str | Path]
 
-_UNTIMED_STEPS = 10
-_TIMED_STEPS = 20
-
-
-class Progress(HookBase):
-    """A bar over the run's work, in which a step with the target counts for `teaching_cost` without."""
-
-    replayable = True
-
-    def __init__(self, teaching_cost: float) -> None:
-        self.teaching_cost = teaching_cost
-
-    def _work(self, steps: int) -> float:
-        return sum(
-            len(range(span.start, min(span.stop, steps)))
-            * (self.teaching_cost if "target" in stage.streams else 1)
-            for stage, span in self.trainer.schedule
-        )
-
-    def before_train(self) -> None:
-        done, total = (self._work(steps) for steps in (self.trainer.start_iter, self.trainer.max_iter))
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
-        self.bar = tqdm(initial=done, total=total, bar_format=layout, smoothing=0.02, mininterval=2)
-
-    def after_step(self) -> None:
-        trainer, steps = self.trainer, self.trainer.iter + 1
-        self.bar.set_description_str(
-            f"Step {steps} of {trainer.max_iter}, {trainer.stage.name}", refresh=False
-        )
-        self.bar.update(self._work(steps) - self.bar.n)
-        if steps == trainer.start_iter + _UNTIMED_STEPS:
-            self.mark = time.perf_counter(), self.bar.n
-        elif steps == trainer.start_iter + _UNTIMED_STEPS + _TIMED_STEPS:
-            pace = (time.perf_counter() - self.mark[0]) / (self.bar.n - self.mark[1])
-            self.bar.write(
-                f"Expected time: about {max(pace * (self.bar.total - self.bar.n) / 60, 1):.0f} min"
-            )
-        if steps == trainer.max_iter or trainer.stop_signal:
-            self.bar.close()
-
-
-def _entries(datasets: Datasets | None) -> tuple[str, ...]:
-    several = [datasets] if isinstance(datasets, str | Path) else datasets or []
-    return tuple(absolute(str(entry)) for entry in several)
+# A Detectron2 detector's file does not say which anchors it has. These are its model zoo's.
+_ZOO_ANCHORS = {
+    "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256], [512]],
+    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": [[0.5, 1.0, 2.0]],
+}
 
 
 def adapt(
@@ -69,40 +42,120 @@ def adapt(
     target: Datasets,
     output: str | Path,
     val: Datasets | None = None,
-    method: str = "default",
+    method: str = DEFAULT,
     overrides: Sequence[Any] = (),
 ) -> None:
-    """Train into `output`, or go on with the run that is there. `overrides` are KEY VALUE pairs."""
-    output = Path(output)
-    datasets = {"TRAIN": source, "TARGET": target} | ({"TEST": val} if val else {})
-    settings = as_overrides({f"DATASETS.{key}": _entries(entries) for key, entries in datasets.items()})
-    settings += ["OUTPUT_DIR", str(output.resolve()), "TEST.MODELS", "teacher", *overrides]
-    device = dict(zip(overrides[::2], overrides[1::2], strict=False)).get(
-        "MODEL.DEVICE", default_config().MODEL.DEVICE
-    )
-    cfg = load_config(starting_config(method, device), settings)
-    validate(cfg)
-    start_logging(cfg, quiet=True)
-    domains = load_domains(cfg)
-    chosen = choices(cfg, method, domains, {key: lookup(cfg, key) for key in overrides[::2]})
-    cfg.merge_from_list(as_overrides(chosen))
+    """Train into `output`, or go on with the run that is there.
 
+    Args:
+        source: one or several labelled datasets.
+        target: one or several datasets whose labels are not read.
+        val: one or several labelled datasets that are only scored.
+        method: the recipe's name.
+        overrides: KEY VALUE pairs, which win over every choice.
+    """
+    if method not in RECIPES:
+        raise DaodError(f"the method must be one of {', '.join(RECIPES)}, not {method!r}")
+    if not (source and target):
+        raise DaodError("adapting needs a labelled source and a target")
+    settings = {
+        "DATASETS.TRAIN": _entries(source),
+        "DATASETS.TARGET": _entries(target),
+        "DATASETS.TEST": _entries(val or ()),
+        "OUTPUT_DIR": str(Path(output).expanduser().resolve()),
+        "TEST.MODELS": "teacher",
+    }
+    overrides = [*as_overrides(settings), *overrides]
+    cfg = _recipe_config(method, overrides)
+    with open_run(cfg, quiet=True):
+        start = read_start(cfg, resume=True)
+        if method == DEFAULT:
+            method = _method_for(start, overrides)
+        cfg = _with_classes_of(start, _recipe_config(method, overrides))
+        domains = load_domains(cfg, start.classes)
+        cfg, chosen = _planned(cfg, method, start, domains)
+        _print_plan(cfg, method, domains, chosen)
+
+        trainer = trainer_from(cfg, start, domains)
+        if trainer.start_iter:
+            print(f"Resuming after {trainer.start_iter} steps", flush=True)
+        trainer.register_hooks([Progress(RECIPES[method].teaching_cost)])
+        try:
+            trainer.train()
+        except Stopped:
+            message = f"stopped and saved after {trainer.iter + 1} steps; the same command goes on from there"
+            raise Stopped(message, trainer.stop_signal) from None
+
+    for scores in trainer.scores.values():
+        for score in scores.values():
+            print(score.table())
+    print(f"The detector is {Path(output, FINAL_MODEL)}; its training config is {Path(output, RUN_CONFIG)}")
+    if cfg.TEST.REPORT:
+        print(f"The report is {Path(output, 'report.html')}")
+
+
+def _entries(datasets: Datasets) -> tuple[str, ...]:
+    several = [datasets] if isinstance(datasets, str | Path) else datasets
+    return tuple(absolute(str(entry)) for entry in several)
+
+
+def _recipe_config(method: str, overrides: Sequence[Any]) -> CfgNode:
+    given = dict(zip(overrides[::2], overrides[1::2], strict=False))
+    device = given.get("MODEL.DEVICE", default_config().MODEL.DEVICE)
+    cfg = load_config(starting_config(method, device), overrides)
+    validate(cfg)
+    return cfg
+
+
+def _method_for(start: Start, overrides: Sequence[Any]) -> str:
+    """The first recipe for the kind of detector that the run starts from."""
+    detector = trained_detector(start.weights) if start.weights else None
+    if detector is None:
+        return DEFAULT
+    for name in RECIPES:
+        if same_detector(detector, detector_name(_recipe_config(name, overrides))):
+            return name
+    return DEFAULT
+
+
+def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
+    """A trained model keeps its classes, and the names that its data had for them."""
+    if not (start.weights and start.classes):
+        return cfg
+    saved = start.weights.config
+    kept = {
+        "DATASETS.CLASSES": saved["DATASETS.CLASSES"] if start.checkpoint else start.classes,
+        "DATASETS.RENAME": saved["DATASETS.RENAME"],
+    }
+    return with_settings(
+        cfg, {key: kept[key] for key in kept if key not in cfg.GIVEN_KEYS}, "as in the model"
+    )
+
+
+def _planned(cfg: CfgNode, method: str, start: Start, domains: Domains) -> tuple[CfgNode, dict[str, Any]]:
+    """The config with the recipe's choices, and those choices."""
+    cfg = configure(cfg, domains.classes, start.weights)
+    fixed: dict[str, Any] = {}
+    if start.checkpoint:
+        fixed = start.earlier_choices(cfg.GIVEN_KEYS)
+        fixed.pop("SOLVER.ACCUMULATION_STEPS", None)  # the GPU may be another one
+    elif start.weights and start.classes:
+        too_low = object_limits(cfg, domains)
+        followed = followed_settings(cfg, start.weights)
+        fixed = {key: value for key, value in followed.items() if key not in too_low}
+    elif start.weights and is_faster_rcnn(start.weights.tensors):
+        fixed = dict(_ZOO_ANCHORS)
+    fixed |= {key: lookup(cfg, key) for key in cfg.GIVEN_KEYS}
+    chosen = choices(cfg, method, domains, fixed)
+    apply_overrides(cfg, as_overrides(chosen))
+    return cfg, chosen
+
+
+def _print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, Any]) -> None:
     facts = {
         "Source": f"{sum(map(len, domains.source))} images of {', '.join(domains.classes)}",
         "Target": f"{sum(map(len, domains.target))} images",
         "Method": f"{method}, ResNet-{cfg.MODEL.RESNETS.DEPTH}, on {cfg.MODEL.DEVICE}",
     }
-    print(
-        tabulate([(name, str(value)) for name, value in (facts | chosen).items()], disable_numparse=True),
-        flush=True,
-    )
-    trainer = build_trainer(cfg, resume=True, domains=domains)
-    if trainer.start_iter:
-        print(f"Resuming after {trainer.start_iter} steps", flush=True)
-    trainer.register_hooks([Progress(RECIPES[method].teaching_cost)])
-    trainer.train()
-    for scores in trainer.scores.values():
-        print(*(score.table() for score in scores.values()), sep="\n")
-    print(f"The detector is {output / FINAL_MODEL}; its training config is {output / 'config.yaml'}")
-    if cfg.TEST.REPORT:
-        print(f"The report is {output / 'report.html'}")
+    rows = [(name, str(value)) for name, value in (facts | chosen).items()]
+    print(tabulate(rows, disable_numparse=True), flush=True)

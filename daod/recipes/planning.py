@@ -1,114 +1,154 @@
-"""The config that `daod adapt` picks from the data and the device."""
+"""The steps by which `daod adapt` picks config values from the data and the device."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
 
-from ..config import SHIPPED_CONFIGS
-from ..data import Dataset, Domains
+from ..checkpoint.settings import SIZE_KEYS
+from ..config import apply_overrides
+from ..data import Domains
+from ..engine.fitting import object_limits
+from ..engine.resolution import box_sizes, image_sizes, learnable_size, scales
+
+_LEAST_SHORT_SIDE = 128  # below it the coarser maps are all border
+_SMALL_OBJECT = 16  # the side, in pixels, that three objects in four should reach
+_MAX_ELONGATION = 4.0
+_RESERVED_GIB = 3  # of a GPU's memory, for the weights, the optimiser and CUDA itself
 
 
 @dataclass(frozen=True)
-class Recipe:
-    teaching_cost: float  # of a step with the target, in steps without
-    gib_per_megapixel: float  # of GPU memory, for one source and one target image
-    length: float = 1.0  # a factor on the number of steps
+class Budget:
+    """What a kind of device can afford.
 
+    Args:
+        configs: the folder of the shipped configs to start from.
+        short_sides: the usual one, and the one for very small objects.
+        epochs: passes over the source.
+        steps: the least and the most.
+    """
 
-RECIPES = {
-    "default": Recipe(2.2, 1.3),
-    "aldi": Recipe(2.5, 1.3),
-    "soccer": Recipe(4.0, 2.8),
-    "mrt": Recipe(2.8, 4.5, length=3.0),
-}
-
-
-@dataclass(frozen=True)
-class _Budget:
     configs: str
-    short_sides: tuple[int, int]  # usually, and for very small objects
+    short_sides: tuple[int, int]
     epochs: float
     steps: tuple[int, int]
 
 
-_GPU, _CPU = (
-    _Budget("short", (640, 1024), 27, (2000, 20_000)),
-    _Budget("quick", (360, 480), 4.5, (2000, 6000)),
-)
-_LEAST_SHORT_SIDE = 128  # below it the coarser maps are all border
-_SMALL_OBJECT = 16  # the side, in pixels, that three objects in four should reach
+def budget_of(device: str) -> Budget:
+    if device.startswith("cuda"):
+        return Budget("short", (640, 1024), 27, (2000, 20_000))
+    return Budget("quick", (360, 480), 4.5, (2000, 6000))
 
 
-def starting_config(method: str, device: str) -> Path:
-    return SHIPPED_CONFIGS / _budget(device).configs / f"{method}.yaml"
+@dataclass
+class Plan:
+    """The choices so far, which each planning step reads and adds to.
+
+    Args:
+        cfg: the config, which holds every choice as soon as it is made.
+        domains: the data.
+        fixed: values that stay: the user's, a trained model's, or those of the run that is resumed.
+        chosen: the value of each key that a step has considered, fixed or not.
+    """
+
+    cfg: CfgNode
+    domains: Domains
+    fixed: Mapping[str, Any]
+    chosen: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def budget(self) -> Budget:
+        return budget_of(self.cfg.MODEL.DEVICE)
+
+    def choose(self, key: str, value: Any) -> Any:
+        """Set a key unless it is fixed, and return the value that holds."""
+        self.chosen[key] = self.fixed.get(key, value)
+        apply_overrides(self.cfg, [key, self.chosen[key]])
+        return self.chosen[key]
+
+    def box_sizes(self) -> np.ndarray:
+        """[M, 2]: the source boxes' widths and heights at the test size."""
+        return box_sizes(self.domains.source, self.cfg.INPUT.MIN_SIZE_TEST, self.cfg.INPUT.MAX_SIZE_TEST)
 
 
-def _budget(device: str) -> _Budget:
-    return _GPU if device.startswith("cuda") else _CPU
+Step = Callable[[Plan], None]
 
 
-def _box_sides(source: Sequence[Dataset]) -> np.ndarray:
-    """[M, 2]: widths and heights, as shares of their image's short side."""
-    parts = [
-        ((d.boxes[:, 2:] - d.boxes[:, :2]) / d.sizes.min(1)[d.box_images, None])[~d.crowd] for d in source
-    ]
-    return np.concatenate(parts)
+def _lower_quartile_side(boxes: np.ndarray) -> float:
+    return float(np.percentile(np.sqrt(boxes.prod(1)), 25))
 
 
-def choices(cfg: CfgNode, method: str, domains: Domains, given: dict[str, Any]) -> dict[str, Any]:
-    """Values for config keys. Those that the user has `given` stay, and the others follow from them."""
-    budget, recipe, chosen = _budget(cfg.MODEL.DEVICE), RECIPES[method], dict[str, Any]()
+def choose_input_size(plan: Plan) -> None:
+    source, target = plan.domains.source, plan.domains.target
+    sizes = image_sizes(source + target)
+    share_of_short_side = _lower_quartile_side(box_sizes(source, short=1, long=int(sizes.max())))
+    wanted = np.clip(_SMALL_OBJECT / share_of_short_side, *plan.budget.short_sides)
+    native = min(np.median(image_sizes(side).min(1)) for side in (source, target) if side)
+    short = plan.choose("INPUT.MIN_SIZE_TEST", max(int(min(wanted, native)), _LEAST_SHORT_SIDE))
+    elongation = min(float(np.percentile(sizes.max(1) / sizes.min(1), 95)), _MAX_ELONGATION)
+    long = plan.choose("INPUT.MAX_SIZE_TEST", round(short * elongation))
 
-    def choose(key: str, value: Any) -> Any:
-        return chosen.setdefault(key, given.get(key, value))
-
-    sides = _box_sides(domains.source)
-    small = float(np.percentile(np.sqrt(sides.prod(1)), 25))
-    sizes = np.concatenate([dataset.sizes for dataset in domains.source + domains.target])
-    native = min(
-        np.median(np.concatenate([d.sizes.min(1) for d in side])) for side in (domains.source, domains.target)
-    )
-    wanted = np.clip(_SMALL_OBJECT / small, *budget.short_sides)
-    short = choose("INPUT.MIN_SIZE_TEST", max(int(min(wanted, native)), _LEAST_SHORT_SIDE))
-    elongation = min(float(np.percentile(sizes.max(1) / sizes.min(1), 95)), 4.0)
-    long = choose("INPUT.MAX_SIZE_TEST", round(short * elongation))
-    batch = choose("SOLVER.IMS_PER_BATCH", cfg.SOLVER.IMS_PER_BATCH)
     # A batch is padded to its largest image, so only a large one keeps its shape under scale jitter.
-    choose(
-        "INPUT.MIN_SIZE_TRAIN", tuple(round(short * n / 15) for n in (range(12, 16) if batch >= 4 else [15]))
-    )
-    choose("INPUT.MAX_SIZE_TRAIN", long)
+    batch = plan.choose("SOLVER.IMS_PER_BATCH", plan.cfg.SOLVER.IMS_PER_BATCH)
+    fifteenths = (12, 13, 14, 15) if batch >= 4 else (15,)
+    plan.choose("INPUT.MIN_SIZE_TRAIN", tuple(round(short * count / 15) for count in fifteenths))
+    plan.choose("INPUT.MAX_SIZE_TRAIN", long)
+    if not any(key.startswith(SIZE_KEYS) for key in plan.fixed):
+        for key, value in learnable_size(plan.cfg, plan.domains).items():
+            plan.choose(key, value)
 
-    if method != "mrt":
-        anchor = int(np.clip(2 ** math.ceil(math.log2(small * short)), 8, 32))
-        flat, tall = np.percentile(sides[:, 1] / sides[:, 0], [10, 90]).clip(0.125, 8).round(2).tolist()
-        choose("MODEL.ANCHOR_GENERATOR.SIZES", [[anchor * 2**level] for level in range(5)])
-        choose("MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS", [[min(flat, 0.5), 1.0, max(tall, 2.0)]])
-        patches = (anchor // 2, anchor) if method == "default" else (anchor,)
-        choose(f"{cfg.MODEL.META_ARCHITECTURE}.MASK.PATCH_SIZES", patches)
-    fullest = max(int(np.bincount(dataset.box_images).max()) for dataset in domains.source)
-    choose("TEST.DETECTIONS_PER_IMAGE", int(np.clip(fullest, 100, 1000)))
 
-    epoch = sum(map(len, domains.source)) / batch
-    steps = choose(
-        "SOLVER.MAX_ITER", int(round(np.clip(budget.epochs * epoch, *budget.steps) * recipe.length, -2))
-    )
-    choose("SOLVER.WARMUP_ITERS", min(cfg.SOLVER.WARMUP_ITERS, steps // 10))
-    choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / 10))
-    choose("TEACHER.EMA", round(max(1 - 12 / steps, 0.5), 5))
-    if budget is _GPU:
-        upright = (sizes[:, 0] > sizes[:, 1]).mean()
-        megapixels = long * (long if 0 < upright < 1 else short) / 1e6
-        spare_gib = torch.cuda.get_device_properties(cfg.MODEL.DEVICE).total_memory / 2**30 - 3
-        fitting = max(spare_gib / (recipe.gib_per_megapixel * megapixels), 1)
-        choose(
-            "SOLVER.ACCUMULATION_STEPS",
-            min(n for n in range(1, batch + 1) if not batch % n and batch / n <= fitting),
-        )
-    return chosen
+def _smallest_anchor(plan: Plan) -> int:
+    """The power of two, from 8 to 32, that covers the lower quartile of the boxes."""
+    return int(np.clip(2 ** math.ceil(math.log2(_lower_quartile_side(plan.box_sizes()))), 8, 32))
+
+
+def choose_anchors(plan: Plan) -> None:
+    smallest = _smallest_anchor(plan)
+    widths, heights = plan.box_sizes().T
+    flat, tall = np.percentile(heights / widths, [10, 90]).clip(0.125, 8).round(2).tolist()
+    plan.choose("MODEL.ANCHOR_GENERATOR.SIZES", [[smallest * 2**level] for level in range(5)])
+    plan.choose("MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS", [[min(flat, 0.5), 1.0, max(tall, 2.0)]])
+
+
+def choose_mask_patches(plan: Plan, key: str, shares: tuple[float, ...]) -> None:
+    """Patches of these shares of a small object's side. Larger ones would hide it whole."""
+    plan.choose(key, tuple(round(share * _smallest_anchor(plan)) for share in shares))
+
+
+def choose_limits(plan: Plan) -> None:
+    for key, value in object_limits(plan.cfg, plan.domains).items():
+        plan.choose(key, value)
+
+
+def choose_schedule(plan: Plan, length: float = 1.0) -> None:
+    """`length` is a factor on the number of steps."""
+    solver, budget = plan.cfg.SOLVER, plan.budget
+    epoch = sum(map(len, plan.domains.source)) / solver.IMS_PER_BATCH
+    usual_steps = np.clip(budget.epochs * epoch, *budget.steps)
+    steps = plan.choose("SOLVER.MAX_ITER", int(round(usual_steps * length, -2)))
+    plan.choose("SOLVER.WARMUP_ITERS", min(solver.WARMUP_ITERS, steps // 10))
+    plan.choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / 10))
+    plan.choose("TEACHER.EMA", round(max(1 - 12 / steps, 0.5), 5))
+
+
+def choose_accumulation(plan: Plan, gib_per_megapixel: float) -> None:
+    """The fewest passes that fit a GPU, in which one source and one target image take `gib_per_megapixel`."""
+    cfg = plan.cfg
+    if not cfg.MODEL.DEVICE.startswith("cuda"):
+        return
+    if cfg.INPUT.CROP.ENABLED and cfg.INPUT.CROP.TYPE == "around_objects":
+        padded = np.array(cfg.INPUT.CROP.SIZE)
+    else:
+        sizes = image_sizes(plan.domains.source + plan.domains.target)
+        factors = scales(sizes, max(cfg.INPUT.MIN_SIZE_TRAIN), cfg.INPUT.MAX_SIZE_TRAIN)
+        padded = (sizes * factors[:, None]).max(0)
+    spare_gib = torch.cuda.get_device_properties(cfg.MODEL.DEVICE).total_memory / 2**30 - _RESERVED_GIB
+    images_per_pass = max(spare_gib / (gib_per_megapixel * padded.prod() / 1e6), 1)
+    batch = cfg.SOLVER.IMS_PER_BATCH
+    divisors = [passes for passes in range(1, batch + 1) if batch % passes == 0]
+    plan.choose("SOLVER.ACCUMULATION_STEPS", min(n for n in divisors if batch / n <= images_per_pass))
