@@ -167,6 +167,18 @@ def test_the_widths_follow_a_detectron2_detector_whose_mask_head_is_left(run_con
     assert_identical(trainer.teacher.roi_heads.box_head.fc3.weight, state["roi_heads.box_head.fc3.weight"])
 
 
+def test_a_backbone_of_any_kind_loads_whole_or_not_at_all():
+    body = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2))
+    body.token = torch.nn.Parameter(torch.zeros(2))
+    detector = torch.nn.ModuleDict({"backbone": body, "head": torch.nn.Linear(2, 1)})
+    tensors = {key: tensor + 1 for key, tensor in body.state_dict().items()}
+    assert not load_weights(detector, Weights("all", tensors), ["a"])
+    assert_identical(dict(body.state_dict()), tensors)
+    del tensors["token"]
+    with pytest.raises(DaodError, match=r"lacks backbone\.token$"):
+        load_weights(detector, Weights("most", tensors), ["a"])
+
+
 def moved_to(classes, overrides, base=tiny_config, more=None):
     """A detector of the classes a, b and c, and one of `classes` that has been given its weights."""
     old = build_detector(configure(base(overrides), "abc", None))

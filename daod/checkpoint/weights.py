@@ -27,7 +27,7 @@ _NEW_CLASS_SHARE = 0.01  # of the background's probability: too little to be a d
 
 
 def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], whole: bool = False) -> bool:
-    """Load a whole ImageNet backbone or a whole detector.
+    """Load a whole pretrained backbone or a whole detector.
 
     Args:
         classes: the detector's.
@@ -40,8 +40,9 @@ def load_weights(detector: nn.Module, weights: Weights, classes: Sequence[str], 
     names = _match_names(state, weights.tensors)
     if not names:
         raise DaodError(f"{weights.origin} does not fit: none of its tensors has a name that the model uses")
-    backbone_only = not whole and all(_STAGE.search(key) for key in names)
-    needed = [key for key in state if not backbone_only or _STAGE.search(key)]
+    backbone = [] if whole else _backbone_keys(state, names)
+    backbone_only = bool(backbone)
+    needed = backbone or list(state)
     if missing := [key for key in needed if key not in names and not key.endswith("num_batches_tracked")]:
         raise DaodError(f"{weights.origin} does not fit: it lacks {some_of(missing)}")
     if dropped := _dropped(state, weights.tensors, set(names.values())):
@@ -70,10 +71,21 @@ def _match_names(state: dict[str, Tensor], tensors: dict[str, Tensor]) -> dict[s
     """For each key of the model, its longest dotted suffix that names a tensor."""
     names = {}
     for key in state:
-        suffixes = (key.split(".", dropped)[-1] for dropped in range(max(key.count("."), 1)))
-        if name := next((suffix for suffix in suffixes if suffix in tensors), None):
+        suffixes = (key.split(".", dropped)[-1] for dropped in range(key.count(".") + 1))
+        name = next((suffix for suffix in suffixes if suffix in tensors), None)
+        if name and name not in ("weight", "bias"):  # which would fit every layer
             names[key] = name
     return names
+
+
+def _backbone_keys(state: dict[str, Tensor], names: dict[str, str]) -> list[str]:
+    """The keys that a pretrained backbone must fill, or none if the weights hold more than a backbone."""
+    if all(_STAGE.search(key) for key in names):  # a ResNet, whose last stage may be in the box head
+        return [key for key in state if _STAGE.search(key)]
+    modules = tuple({key.removesuffix(name) for key, name in names.items()})
+    if all(module.startswith("backbone.") for module in modules):
+        return [key for key in state if key.startswith(modules)]
+    return []
 
 
 def _dropped(state: dict[str, Tensor], tensors: dict[str, Tensor], used: Collection[str]) -> list[str]:

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from detectron2.config import CfgNode
 
-from ..config_files import own_files, paths_beside
 from ..errors import DaodError
 from .keys import default_config
+from .origin import own_files, paths_beside
 
 SHIPPED_CONFIGS = Path(__file__).parent.parent / "configs"
 

@@ -30,7 +30,7 @@ from ..checkpoint.trained_images import trained_images, with_domains
 from ..checkpoint.weight_files import Weights, own_weights, read_weights
 from ..checkpoint.weights import load_weights
 from ..config import validate, validate_batch
-from ..config_files import RUN_CONFIG
+from ..config.origin import RUN_CONFIG
 from ..data import Domains, load_domains, load_test_sets, open_dataset
 from ..data.overlap import is_the_source, require_unseen
 from ..errors import DaodError

@@ -18,7 +18,7 @@ from ..checkpoint.settings import (
     with_settings,
 )
 from ..config import apply_overrides, as_overrides, default_config, load_config, lookup, validate
-from ..config_files import RUN_CONFIG
+from ..config.origin import RUN_CONFIG
 from ..data import Domains, load_domains
 from ..data.catalog import absolute
 from ..engine.fitting import object_limits
