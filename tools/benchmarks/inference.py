@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 
 from daod.data import load_test_sets
 from daod.engine.testing import score_detectors
-from daod.methods import build_method
-from daod.modeling import BatchPredictor
+from daod.methods import build_detector
+from daod.modeling import BatchPredictor, Detector
 
 from . import peers
 from .timing import median_ms, now_ms
@@ -25,12 +26,12 @@ _BATCH_SIZES = {"faster_rcnn": (1, 4), "deformable_detr": (1, 8)}
 _TEST_IMAGES = 500
 
 
-def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[tuple[str, CfgNode, Detector]]:
     """Each detector's name, config and model."""
     for name in _IMAGE_SIZES:
         cfg = shipped_config(name, args.device, settings | args.overrides)
         torch.manual_seed(0)
-        detector = build_method(cfg).eval()
+        detector = build_detector(cfg)
         as_if_trained(detector)
         yield name, cfg, detector
 

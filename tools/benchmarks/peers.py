@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from daod.modeling.method import as_examples
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.solver import build_optimizer
@@ -17,6 +16,7 @@ from torchvision.ops import box_convert
 from daod.layers.boxes import far_corners
 from daod.layers.precision import autocast
 from daod.modeling.rcnn import stock_names
+from daod.modeling.stock import as_examples
 from daod.structures import Batch
 
 from .workloads import CLASSES, as_if_trained

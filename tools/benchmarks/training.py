@@ -153,12 +153,12 @@ def prepare(case: Case, args: argparse.Namespace, folder: Path) -> tuple[Trainer
         shipped_config(case.method, args.device, settings | case.settings | args.overrides)
     )
     as_if_trained(trainer.student)
-    trainer.copy_detector(trainer.student.network, trainer.teacher)
-    kept = [*itertools.islice(trainer.load_batches(), 2)]
+    trainer.copy_student_to_teacher()
+    kept = list(itertools.islice(trainer.load_batches(), 2))
     if not case.from_disk:
         trainer.load_batches = lambda: (batches for batches in itertools.cycle(kept))  # type: ignore[method-assign]
-    _set_threshold(trainer, kept[0][1].to(args.device), case.boxes)
-    return trainer, kept[0][0].to(args.device)
+    _set_threshold(trainer, kept[0]["target"].to(args.device), case.boxes)
+    return trainer, kept[0]["source"].to(args.device)
 
 
 def _stopwatch(case: Case, args: argparse.Namespace) -> Stopwatch:
