@@ -81,6 +81,15 @@ def test_a_doubtful_match_is_an_error(tmp_path, files, names, message):
     assert message in errors(tmp_path)
 
 
+def test_paths_may_start_above_the_labels_but_no_neighbour_is_searched(tmp_path):
+    tree(
+        tmp_path,
+        {"fog/a.jpg": PHOTO, "labels/fog_set.json": coco(["fog/a.jpg"]), "labels/clear.json": coco()},
+    )
+    assert list(read(tmp_path, "labels/fog_set.json")) == ["fog/a.jpg"]
+    assert "cannot find its images" in errors(tmp_path / "labels/clear.json")
+
+
 def test_two_plain_places_with_different_images_are_an_error(tmp_path):
     tree(tmp_path, {"a.jpg": PHOTO, "images/a.jpg": PHOTO, "labels.json": coco()})
     with pytest.raises(DaodError, match="could be"):

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ...errors import some_of
+from ...errors import DaodError, some_of
 from ..dataset import Dataset, DatasetBuilder
 from .conventions import CORNER_AND_SIZE, checked, enclosing_corners, rotated_corners
 from .files import expecting, is_true, read_json, require_fields
@@ -20,6 +20,11 @@ _DETECTRON2_XYWH = 1  # its `bbox_mode` for COCO's convention
 
 def read_coco(path: Path, images: Path | None, labels: bool) -> Dataset:
     content = read_json(path)
+    if not isinstance(content, dict) or not isinstance(content.get("images"), list):
+        found = some_of(list(content), 10) if isinstance(content, dict) else ""
+        raise DaodError(
+            f"{path}: not a COCO file: it has {found or 'no keys'}, and needs {', '.join(_FIELDS)} as lists"
+        )
     builder = DatasetBuilder(path, "COCO")
     with expecting("COCO", path):
         _require_layout(content, labels)
@@ -37,13 +42,8 @@ def _noted_folder(content: dict[str, Any], path: Path) -> Path | None:
     return None
 
 
-def _require_layout(content: Any, labels: bool) -> None:
+def _require_layout(content: dict[str, Any], labels: bool) -> None:
     """Names every key that is wanted and not found, so that one edit mends the file."""
-    if not isinstance(content, dict) or content.get("images") is None:
-        found = some_of(list(content), 10) if isinstance(content, dict) else None
-        raise ValueError(
-            f"it has no list of 'images': it has {found or 'no keys'}, and needs {', '.join(_FIELDS)}"
-        )
     faults = []
     lists = [key for key, value in content.items() if isinstance(value, list) and value]
     others = [key for key in lists if key not in (*_FIELDS, "licenses", "videos", "tracks")]

@@ -20,10 +20,7 @@ def listed_names(path: Path) -> list[str]:
 def listed_images(path: Path, root: Path) -> tuple[list[str], list[Problem]]:
     """The images of a list in a dataset at `root`. Its paths start at either, or at the working folder."""
     names = listed_names(path)
-    folder = folder_with(names, [path.parent, root])
-    here = ImageFolder(Path.cwd())
-    if folder is None and names and here.has_exactly(names[0]):
-        folder = here
+    folder = folder_with(names, [path.parent, root], Path.cwd())
     files, problems = match_all(path, names, folder or ImageFolder(root))
     return [os.path.normpath(file) for file in files], problems
 

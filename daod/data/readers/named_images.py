@@ -8,7 +8,6 @@ from pathlib import Path
 from ...errors import DaodError, some_of
 from ..dataset import DatasetBuilder, Problem
 from .locate import ImageFolder
-from .spelling import is_role
 
 _PROBES = 200  # names tried on each candidate folder
 
@@ -29,8 +28,6 @@ def _usual_folders(labels: Path) -> list[Path]:
     folders = [here / split, here / "images" / split, here, here / "images"]
     folders += [above / "images" / split, above / split]
     folders += [base / "images" / "100k" / short for base in (above, above.parent)]
-    if is_role(here.absolute().name):
-        folders.append(above)
     return [*folders, above / "images"]
 
 
@@ -46,11 +43,14 @@ def _holding_most(
     return best
 
 
-def folder_with(names: Sequence[str], candidates: Sequence[Path]) -> ImageFolder | None:
-    """The candidate that holds most of the named images; of equals, the first."""
+def folder_with(names: Sequence[str], candidates: Sequence[Path], start: Path) -> ImageFolder | None:
+    """The candidate that holds most of the named images; of equals, the first.
+
+    The names may also be exact paths from `start`, which holds too much to be searched.
+    """
     probes = names[:: max(len(names) // _PROBES, 1)]
     folders = [ImageFolder(folder) for folder in dict.fromkeys(candidates) if folder.is_dir()]
-    return _holding_most(folders, probes, ImageFolder.has_exactly) or _holding_most(
+    return _holding_most([*folders, ImageFolder(start)], probes, ImageFolder.has_exactly) or _holding_most(
         folders, probes, ImageFolder.named
     )
 
@@ -124,7 +124,8 @@ def match_all(
 
 def locate_all(builder: DatasetBuilder, labels: Path, names: Sequence[str], root: Path | None) -> list[str]:
     """A path for each name in a label file: under `root`, or else in the usual folder that holds most."""
-    folder = ImageFolder(root) if root else folder_with(names, _usual_folders(labels))
+    above = labels.absolute().parent.parent
+    folder = ImageFolder(root) if root else folder_with(names, _usual_folders(labels), above)
     if folder is None:
         if names:
             builder.report(
