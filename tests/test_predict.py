@@ -1,6 +1,8 @@
+import itertools
 import json
 import shutil
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 
@@ -8,12 +10,14 @@ import av
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 
 import daod
 from daod.cli import main
 from daod.data import open_dataset
+from daod.inference import output as output_module
 from daod.inference.predict import predict_files
 
 
@@ -25,6 +29,11 @@ def photos(datasets, tmp_path):
 def predict(model, *arguments, output):
     main(["predict", str(model), *map(str, arguments), "--output", str(output), "--threshold", "0"])
     return json.loads((output / "predictions.json").read_text())
+
+
+def contents(folder):
+    files = (file for file in folder.rglob("[!.]*") if file.is_file())
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
 
 def failure(capsys, *arguments):
@@ -68,9 +77,8 @@ def test_overrides_follow_the_inputs(model_file, photos, tmp_path):
     written = predict(
         model_file, photos / "0.png", "TEST.DETECTIONS_PER_IMAGE", 2, "--json-only", output=tmp_path / "out"
     )
-    assert len(written["annotations"]) == 2 and [file.name for file in (tmp_path / "out").iterdir()] == [
-        "predictions.json"
-    ]
+    assert len(written["annotations"]) == 2
+    assert list(contents(tmp_path / "out")) == ["predictions.json"]
 
 
 def write_video(path, frames, size=(49, 65)):
@@ -110,8 +118,9 @@ def test_memory_is_flat_on_long_input(model_file, tmp_path):
 def test_bad_files_are_named_and_cost_no_other_result(model_file, photos, tmp_path, capsys):
     (photos / "2.png").write_bytes(b"not an image")
     (photos / "clip.mp4").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{photos / '0.png'}\n")
+    (photos / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     message = failure(capsys, model_file, photos, "--output", tmp_path / "out")
-    assert "2 file(s)" in message and "2.png" in message and "clip.mp4" in message
+    assert all(part in message for part in ("3 file(s)", "2.png", "clip.mp4", "phone.HEIC"))
     assert len(json.loads((tmp_path / "out/predictions.json").read_text())["images"]) == 5
 
 
@@ -119,10 +128,11 @@ def test_results_inside_the_input_are_no_input_and_overwrite_none(model_file, ph
     Image.open(photos / "0.png").save(photos / "0.png.jpg")
     for _ in range(2):
         assert len(predict(model_file, photos, output=photos)["images"]) == 7
-    assert len(list((photos / "pictures").iterdir())) == 7
+    assert len(contents(photos / "pictures")) == 7
     assert "written over" in failure(capsys, model_file, photos / "pictures", "--output", photos)
-    (photos / "predictions.json").unlink()  # now the pictures may be the user's own
-    assert "written over" in failure(capsys, model_file, photos, "--output", photos)
+    write_video(photos / "drive.mkv", 2)
+    for name in ("first", "second"):  # another prediction's pictures, frames and video are no input either
+        assert len(predict(model_file, photos, output=photos / name)["images"]) == 9
 
 
 def test_mistakes_end_in_one_line(model_file, photos, tmp_path, capsys):
@@ -138,3 +148,125 @@ def test_mistakes_end_in_one_line(model_file, photos, tmp_path, capsys):
     ):
         assert message in failure(capsys, *arguments, "--output", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def predictor(model_file):
+    return daod.Predictor(model_file, threshold=0)
+
+
+def test_a_pil_image_is_turned_by_its_exif_tag(predictor, photos, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.open(photos / "0.png").rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    upright = predictor(photos / "0.png")
+    for image in (tmp_path / "turned.png", Image.open(tmp_path / "turned.png")):
+        np.testing.assert_array_equal(predictor(image).boxes, upright.boxes)
+
+
+def test_a_stream_may_reuse_its_buffer(predictor, photos):
+    images = [np.array(Image.open(photos / f"{number}.png")) for number in (0, 2, 4)]
+    buffer = np.empty_like(images[0])
+
+    def camera():
+        for image in images:
+            buffer[:] = image
+            yield buffer
+
+    for found, image in zip(predictor.stream(camera()), images, strict=True):
+        assert found.scores == pytest.approx(predictor(image).scores, abs=1e-5)
+
+
+def test_the_threshold_lowers_the_detectors_own_and_the_saved_limit_holds(model_file, photos, tmp_path):
+    content = torch.load(model_file)
+    config = yaml.safe_load(content["config"])
+    config["MODEL"]["ROI_HEADS"]["SCORE_THRESH_TEST"] = 0.9
+    config["TEST"]["DETECTIONS_PER_IMAGE"] = 9
+    torch.save(content | {"config": yaml.safe_dump(config)}, tmp_path / "strict.pth")
+    assert len(daod.Predictor(tmp_path / "strict.pth", threshold=0.001)(photos / "0.png").boxes) == 9
+
+
+def test_odd_images_cost_no_other_result(predictor, photos, tmp_path):
+    photo = Image.open(photos / "0.png")
+    folder = tmp_path / "odd"
+    folder.mkdir()
+    for name in ("scan.jp2", "still.gif", "short.jpg", "n" * 251 + ".png"):
+        photo.save(folder / name)
+    (folder / "short.jpg").write_bytes((folder / "short.jpg").read_bytes()[:-2])
+    photo.resize((2000, 2)).save(folder / "strip.png")
+    summary = predict_files(predictor, [folder], tmp_path / "out")
+    assert (summary.images, summary.boxes) == (5, 4 * 6)  # none in the strip
+    assert summary.notes == [f"{folder / 'short.jpg'}: the JPEG lacks its end marker"]
+    assert len(summary.problems) == 1 and "its picture cannot be written" in summary.problems[0]
+
+
+def test_a_cut_video_keeps_its_frames_and_fails(model_file, tmp_path, capsys):
+    write_video(tmp_path / "a.mkv", 60)
+    whole = (tmp_path / "a.mkv").read_bytes()
+    (tmp_path / "a.mkv").write_bytes(whole[: len(whole) // 2])
+    assert "cut short" in failure(capsys, model_file, tmp_path / "a.mkv", "--output", tmp_path / "out")
+    assert 10 < len(open_dataset(str(tmp_path / "out/predictions.json"))) < 60
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["predictions.json", "pictures/0.png.jpg", "pictures/mine.jpg", "frames/a.mkv/frame_000000.txt"],
+)
+def test_the_users_work_is_not_written_over(predictor, photos, tmp_path, name):
+    output, inputs = tmp_path / "out", [photos / "0.png", photos / "a.mkv"]
+    write_video(photos / "a.mkv", 1)
+    predict_files(predictor, inputs, output)
+    file = output / name
+    file.write_bytes(file.read_bytes().replace(b"1", b"2") if file.exists() else b"mine")
+    before = contents(output)
+    for draw in (True, False):
+        with pytest.raises(daod.DaodError, match=f"{name} would be written over"):
+            predict_files(predictor, inputs, output, draw)
+    assert contents(output) == before
+
+
+def test_a_correction_during_the_prediction_is_kept(predictor, photos, tmp_path, monkeypatch):
+    corrected = tmp_path / "out/predictions.json"
+    monkeypatch.setattr(output_module, "_write_manifests", lambda _: corrected.write_text("{}"))
+    with pytest.raises(daod.DaodError, match="written over"):
+        predict_files(predictor, [photos], tmp_path / "out")
+    assert corrected.read_text() == "{}"
+
+
+def test_a_rerun_leaves_nothing_of_the_earlier_one(predictor, tmp_path):
+    for name, frames in (("long.mkv", 3), ("short.mkv", 1)):
+        write_video(tmp_path / name, frames)
+    predict_files(predictor, [tmp_path / "long.mkv"], tmp_path / "out")
+    copy = Path(shutil.copytree(tmp_path / "out", tmp_path / "copy", copy_function=shutil.copy))
+    (copy / "pictures/.DS_Store").touch()
+    predict_files(predictor, [tmp_path / "short.mkv"], copy)
+    expected = {"predictions.json", "pictures/short.mkv.mp4", "frames/short.mkv/frame_000000.jpg"}
+    assert set(contents(copy)) == expected
+    predict_files(predictor, [tmp_path / "long.mkv"], copy, draw=False)
+    assert set(contents(copy)) == {"predictions.json"}
+
+
+def test_an_interrupted_prediction_changes_nothing(predictor, photos, tmp_path, monkeypatch):
+    output, stream = tmp_path / "out", predictor.stream
+    predict_files(predictor, [photos / "0.png"], output)
+    before = contents(output)
+
+    def interrupted(images):
+        yield from itertools.islice(stream(images), 3)
+        shutil.copytree(output, tmp_path / "killed")  # what a kill at this moment leaves
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(predictor, "stream", interrupted)
+        predict_files(predictor, [photos], output)
+    assert contents(output) == before
+    for folder in (output, tmp_path / "killed"):
+        assert predict_files(predictor, [photos], folder).images == 6
+        assert len(contents(folder)) == 7
+
+
+def test_two_predictions_cannot_share_a_folder(predictor, photos, tmp_path):
+    with output_module.staged(tmp_path / "out") as staging, ThreadPoolExecutor(1) as pool:
+        with pytest.raises(daod.DaodError, match="is writing to"):
+            pool.submit(predict_files, predictor, [photos], tmp_path / "out").result()
+        assert staging.exists()

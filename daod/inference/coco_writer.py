@@ -1,62 +1,102 @@
-"""A COCO file that is written as its images arrive."""
+"""A COCO file that is written as its images arrive, and that shows whether it was edited since."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import IO
 
 from ..files import replacing
 from .predictor import Detections
 
-_LISTS = ("images", "annotations")
+# The file starts with this and the checksum of all that follows.
+_START = b'{"info": {"description": "Model-labelled by daod", "checksum": "'
+_CHECKSUM_LENGTH = 64
+
+
+def checksum(stream: IO[bytes]) -> str:
+    """Of the rest of the stream."""
+    digest = hashlib.sha256()
+    while block := stream.read(2**20):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def is_unedited(path: Path) -> bool:
+    """Whether the file is as a `CocoWriter` left it."""
+    with path.open("rb") as stream:
+        start = stream.read(len(_START) + _CHECKSUM_LENGTH)
+        return start == _START + checksum(stream).encode()
+
+
+class _JsonList:
+    """Numbered entries, kept on the disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = TemporaryFile(dir=folder)  # noqa: SIM115
+        self.count = 0
+
+    def add(self, entry: dict[str, object]) -> None:
+        if self.count:
+            self.file.write(b",\n")
+        self.count += 1
+        self.file.write(json.dumps({"id": self.count, **entry}).encode())
+
+    def write_to(self, stream: IO[bytes], key: str) -> None:
+        stream.write(f',\n"{key}": [\n'.encode())
+        self.file.seek(0)
+        shutil.copyfileobj(self.file, stream)
+        stream.write(b"]")
 
 
 class CocoWriter:
-    def __init__(self, path: Path, classes: Sequence[str], image_folder: Path) -> None:
-        """File names will be relative to `image_folder`, as labelling tools want them."""
-        self.path, self.images, self.boxes = path, 0, 0
-        self.header = {
-            "info": {"description": "Model-labelled by daod", "image_folder": str(image_folder)},
-            "licenses": [],
-            "categories": [{"id": number, "name": name} for number, name in enumerate(classes, 1)],
-        }
-        self.lists = {name: TemporaryFile(dir=path.parent) for name in _LISTS}  # noqa: SIM115
+    """Collects detections in flat memory. Nothing is at `path` until `save`.
 
-    def _append(self, name: str, number: int, entry: dict[str, object]) -> None:
-        self.lists[name].write(b",\n" * (number > 1) + json.dumps({"id": number, **entry}).encode())
+    Args:
+        classes: the names of the categories, whose ids count from 1.
+        image_folder: where the images' names start. Labelling tools want relative names.
+    """
+
+    def __init__(self, path: Path, classes: Sequence[str], image_folder: Path) -> None:
+        self.path = path
+        self.classes = classes
+        self.image_folder = image_folder
+        self.images = _JsonList(path.parent)
+        self.annotations = _JsonList(path.parent)
 
     def add(self, name: str, height: int, width: int, found: Detections) -> None:
-        self.images += 1
-        self._append("images", self.images, {"file_name": name, "height": height, "width": width})
-        for box, score, kind in zip(
-            found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True
-        ):
+        self.images.add({"file_name": name, "height": height, "width": width})
+        rows = zip(found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
+        for box, score, class_index in rows:
             x0, y0, x1, y1 = (round(value, 2) for value in box)
-            size = [round(x1 - x0, 2), round(y1 - y0, 2)]
-            self.boxes += 1
-            entry = {
-                "image_id": self.images,
-                "category_id": kind + 1,
-                "bbox": [x0, y0, *size],
-                "score": round(score, 5),
-            }
-            self._append(
-                "annotations",
-                self.boxes,
-                entry | {"area": round(size[0] * size[1], 2), "iscrowd": 0, "segmentation": []},
+            box_width, box_height = round(x1 - x0, 2), round(y1 - y0, 2)
+            self.annotations.add(
+                {
+                    "image_id": self.images.count,
+                    "category_id": class_index + 1,
+                    "bbox": [x0, y0, box_width, box_height],
+                    "score": round(score, 5),
+                    "area": round(box_width * box_height, 2),
+                    "iscrowd": 0,
+                    "segmentation": [],
+                }
             )
 
+    def save(self) -> None:
+        categories = [{"id": number, "name": name} for number, name in enumerate(self.classes, 1)]
+        with TemporaryFile(dir=self.path.parent) as rest, replacing(self.path) as stream:
+            rest.write(f'", "image_folder": {json.dumps(str(self.image_folder))}}},\n'.encode())
+            rest.write(f'"licenses": [], "categories": {json.dumps(categories)}'.encode())
+            self.images.write_to(rest, "images")
+            self.annotations.write_to(rest, "annotations")
+            rest.write(b"}\n")
+            rest.seek(0)
+            stream.write(_START + checksum(rest).encode())
+            rest.seek(0)
+            shutil.copyfileobj(rest, stream)
+
     def close(self) -> None:
-        """With no image, an earlier file stays as it is."""
-        if self.images:
-            with replacing(self.path) as stream:
-                stream.write(json.dumps(self.header)[:-1].encode())
-                for name, entries in self.lists.items():
-                    stream.write(f',\n"{name}": [\n'.encode())
-                    entries.seek(0)
-                    shutil.copyfileobj(entries, stream)
-                    stream.write(b"]")
-                stream.write(b"}\n")
-        for entries in self.lists.values():
-            entries.close()
+        self.images.file.close()
+        self.annotations.file.close()

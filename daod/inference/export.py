@@ -18,69 +18,70 @@ from torch import Tensor, nn
 
 from ..errors import DaodError
 from ..files import replacing
-from ..layers.boxes import pairwise_iou
+from ..layers.boxes import nonempty, pairwise_iou
+from ..modeling import Detector, StockDetector
 from ..structures import round_up
-from .predictor import Predictor, checked_threshold
+from . import onnx_input
+from .onnx_rewrites import avoid_constant_numerators
+from .predictor import LEAST_SIDE, Predictor, checked_threshold
 
 _OPSET = 18
+_OUTPUTS = ["boxes", "scores", "classes"]
+_EXAMPLE_SIZE = (300, 500)
 _PATTERN_SIZES = [(360, 640), (517, 389), (150, 700)]
 _LEAST_AGREEMENT = 0.9
 
-# Detectron2's rule for the size, and Pillow's resampling, which rounds after each direction.
-_BEFORE = """
-before (uint8[height, width, 3] image) => (uint8[1, 3, h, w] pixels, int64[1, 2] sizes, float[2] original)
-<double short = {{{short}}}, double long = {{{long}}}, double one = {{1}}, double half = {{0.5}},
- int64[1] first = {{0}}, int64[1] second = {{1}}, int64[2] none = {{0, 0}}, int64[2] spatial = {{2, 3}},
- int64[1] multiple = {{{multiple}}}>
-{{
-    shape = Shape <end = 2> (image)
-    original = Cast <to = 1> (shape)
-    sides = Cast <to = 11> (shape)
-    least = ReduceMin(sides)
-    scale = Div(short, least)
-    scaled = Mul(sides, scale)
-    most = ReduceMax(scaled)
-    room = Div(long, most)
-    shrink = Min(room, one)
-    fitted = Mul(scaled, shrink)
-    shifted = Add(fitted, half)
-    visible = Max(shifted, one)
-    size = Cast <to = 7> (visible)
-    sizes = Unsqueeze(size, first)
-    new_height = Gather(size, first)
-    new_width = Gather(size, second)
 
-    planes = Transpose <perm = [2, 0, 1]> (image)
-    batch = Unsqueeze(planes, first)
-    floats = Cast <to = 1> (batch)
-    across = Resize <mode = "linear", antialias = 1, axes = [3]> (floats, , , new_width)
-    nudge = Cast <to = 1> (half)
-    across_nudged = Add(across, nudge)
-    across_rounded = Floor(across_nudged)
-    down = Resize <mode = "linear", antialias = 1, axes = [2]> (across_rounded, , , new_height)
-    down_nudged = Add(down, nudge)
-    resized = Cast <to = 2> (down_nudged)
-    negative = Neg(size)
-    missing = Mod(negative, multiple)
-    pads = Concat <axis = 0> (none, missing)
-    pixels = Pad(resized, pads, , spatial)
-}}
-"""
+def export(
+    model: str | Path, output: str | Path, threshold: float | None = None, overrides: Sequence[Any] = ()
+) -> float:
+    """Write a model as ONNX, if ONNX Runtime repeats PyTorch's detections on test patterns.
+
+    Args:
+        threshold: the least score. By default, the model's.
+        overrides: KEY VALUE pairs for the model's config.
+    Returns:
+        The share of the detections that are repeated.
+    """
+    output = Path(output).expanduser()
+    if output.suffix != ".onnx":
+        raise DaodError(f"--output must end in .onnx, not {output}")
+    threshold = checked_threshold(threshold)
+    predictor = Predictor(model, 0.0, [*overrides, "MODEL.DEVICE", "cpu"])
+    if threshold is None:
+        threshold = predictor.usual_threshold
+    if isinstance(predictor.detector, StockDetector):
+        architecture = predictor.cfg.MODEL.META_ARCHITECTURE
+        raise DaodError(f"{model}: only daod's own detectors can be exported, and this is a {architecture}")
+
+    exported = _graph(predictor, threshold)
+    share = _agreement(exported, predictor)
+    if share < _LEAST_AGREEMENT:
+        raise DaodError(f"nothing was written: ONNX Runtime repeats only {share:.0%} of PyTorch's detections")
+    del exported.graph.output[len(_OUTPUTS) :]
+    metadata = {"classes": json.dumps(predictor.classes), "threshold": str(threshold)}
+    onnx.helper.set_model_props(exported, metadata)
+    with replacing(output) as stream:
+        stream.write(exported.SerializeToString())
+    return share
 
 
 class _Network(nn.Module):
-    def __init__(self, detector: Any, threshold: float) -> None:
+    """From `onnx_input.OUTPUTS` to `_OUTPUTS`, and for the check the same three before the threshold."""
+
+    def __init__(self, detector: Detector, threshold: float) -> None:
         super().__init__()
-        self.detector, self.threshold = detector, threshold
+        self.detector = detector
+        self.threshold = threshold
 
     def forward(self, pixels: Tensor, sizes: Tensor, original: Tensor) -> tuple[Tensor, ...]:
-        boxes, classes, valid, scores = (
-            rows[0] for rows in self.detector.detections(pixels, sizes).tensors()
-        )
-        boxes = (
-            (boxes * (original / sizes[0]).flip(0).repeat(2)).clamp(min=0).minimum(original.flip(0).repeat(2))
-        )
-        valid = valid & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        found = self.detector.detections(pixels, sizes)
+        assert found.scores is not None
+        scores, classes = found.scores[0], found.classes[0]
+        scale = (original / sizes[0]).flip(0).repeat(2)
+        far_corner = original.flip(0).repeat(2)
+        boxes = (found.boxes[0] * scale).clamp(min=0).minimum(far_corner)
+        valid = found.valid[0] & nonempty(boxes) & (original >= LEAST_SIDE).all()
         kept = (valid & (scores >= self.threshold)).nonzero()[:, 0]
         return boxes[kept], scores[kept], classes[kept], boxes, scores * valid, classes
 
@@ -109,24 +110,21 @@ def _roi_align(
     )
 
 
-def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
-    """With three more outputs for the check: the detections before the threshold."""
-    cfg, multiple = predictor.cfg, int(predictor.detector.size_divisibility)  # type: ignore[arg-type]
-    example = torch.zeros(1, 3, round_up(300, multiple), round_up(500, multiple), dtype=torch.uint8)
-    sides = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
-    names = ["pixels", "sizes", "original"]
+def _traced(network: _Network, multiple: int) -> onnx.ModelProto:
+    padded_size = [round_up(side, multiple) for side in _EXAMPLE_SIZE]
+    pixels = torch.zeros(1, 3, *padded_size, dtype=torch.uint8)
+    sizes = torch.tensor([_EXAMPLE_SIZE])
+    any_size = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), contextlib.redirect_stdout(None):
         warnings.simplefilter("ignore")
         program = torch.onnx.export(
-            _Network(predictor.detector, threshold).eval(),
-            (example, torch.tensor([[300, 500]]), torch.tensor([300.0, 500.0])),
-            input_names=names,
-            output_names=[
-                f"{prefix}{name}" for prefix in ("", "all_") for name in ("boxes", "scores", "classes")
-            ],
-            dynamic_shapes=(sides, None, None),
+            network.eval(),
+            (pixels, sizes, sizes[0].float()),
+            input_names=onnx_input.OUTPUTS,
+            output_names=_OUTPUTS + [f"all_{name}" for name in _OUTPUTS],
+            dynamic_shapes=(any_size, None, None),
             opset_version=_OPSET,
             custom_translation_table={torch.ops.torchvision.roi_align.default: _roi_align},
             optimize=False,  # it mixes up the biases of convolutions that share an input
@@ -135,47 +133,43 @@ def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
         assert program
         optimizer.fold_constants(program.model, onnx_shape_inference=True)
         optimizer.remove_unused_nodes(program.model)
-    network = program.model_proto
-    for node in network.graph.node:  # stack traces, with this machine's paths
+    traced = program.model_proto
+    for node in traced.graph.node:  # stack traces, with this machine's paths
         node.ClearField("metadata_props")
-    text = _BEFORE.format(short=cfg.INPUT.MIN_SIZE_TEST, long=cfg.INPUT.MAX_SIZE_TEST, multiple=multiple)
+    return traced
+
+
+def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
+    """From an image to `_Network`'s outputs."""
+    sizes, multiple = predictor.cfg.INPUT, int(predictor.detector.size_divisibility)
+    network = _traced(_Network(predictor.detector, threshold), multiple)
     before = onnx.helper.make_model(
-        onnx.parser.parse_graph(text), opset_imports=network.opset_import, ir_version=network.ir_version
+        onnx_input.input_graph(sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST, multiple),
+        opset_imports=network.opset_import,
+        ir_version=network.ir_version,
     )
     before = onnx.compose.add_prefix(before, "before/", rename_inputs=False)
-    return onnx.compose.merge_models(before, network, [(f"before/{name}", name) for name in names])
+    merged = onnx.compose.merge_models(
+        before, network, [(f"before/{name}", name) for name in onnx_input.OUTPUTS]
+    )
+    avoid_constant_numerators(merged.graph)
+    return merged
 
 
 def _agreement(model: onnx.ModelProto, predictor: Predictor) -> float:
     """The share of PyTorch's detections, whatever their score, that ONNX Runtime repeats."""
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    rng, repeated = np.random.default_rng(0), []
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors only
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    rng = np.random.default_rng(0)
+    repeated = []
     for height, width in _PATTERN_SIZES:
-        image = np.array(
-            Image.fromarray(rng.integers(256, size=(18, 24, 3), dtype=np.uint8)).resize((width, height))
-        )
-        own, (boxes, scores, classes) = predictor(image), session.run(None, {"image": image})[3:]
+        blots = Image.fromarray(rng.integers(256, size=(18, 24, 3), dtype=np.uint8))
+        image = np.array(blots.resize((width, height)))
+        own = predictor(image)
+        boxes, scores, classes = session.run(None, {"image": image})[len(_OUTPUTS) :]
         same = pairwise_iou(torch.from_numpy(own.boxes), torch.from_numpy(boxes)).numpy() > 0.95
-        same &= (own.classes[:, None] == classes) & (np.abs(own.scores[:, None] - scores) < 0.005)
+        same &= own.classes[:, None] == classes
+        same &= np.abs(own.scores[:, None] - scores) < 0.005
         repeated += same.any(1).tolist()
-    return float(np.mean(repeated))
-
-
-def export(model: Path, output: Path, threshold: float | None = None, overrides: Sequence[Any] = ()) -> float:
-    """Write the file if it passes its check, and return the share of detections that it repeats."""
-    if output.suffix != ".onnx":
-        raise DaodError(f"--output must end in .onnx, not {output}")
-    predictor = Predictor(model, 0.0, [*overrides, "MODEL.DEVICE", "cpu"])
-    threshold = checked_threshold(threshold, predictor.usual_threshold)
-    if not hasattr(predictor.detector, "detections"):
-        raise DaodError(f"{model}: only daod's Faster R-CNN and Deformable DETR can be exported")
-    graph = _graph(predictor, threshold)
-    if not (share := _agreement(graph, predictor)) >= _LEAST_AGREEMENT:
-        raise DaodError(f"nothing was written: ONNX Runtime repeats only {share:.0%} of PyTorch's detections")
-    del graph.graph.output[3:]
-    onnx.helper.set_model_props(
-        graph, {"classes": json.dumps(predictor.classes), "threshold": str(threshold)}
-    )
-    with replacing(output) as stream:
-        stream.write(graph.SerializeToString())
-    return share
+    return sum(repeated) / max(len(repeated), 1)

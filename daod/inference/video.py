@@ -1,7 +1,7 @@
 """Reading and writing videos frame by frame."""
 
+import contextlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -9,29 +9,44 @@ from typing import Any
 import av
 import numpy as np
 
+from ..data.images import turned
 from ..errors import DaodError
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"}
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mxf", ".dv", ".dav", ".rm", ".rmvb", ".nut", ".y4m", ".ivf"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+}
+# FFmpeg's names of the containers that state their length. For the others it guesses one.
+_FORMATS_WITH_LENGTH = {"mov", "matroska", "avi", "flv", "asf", "mxf"}
+_LENGTH_TOLERANCE = 2.5  # in frames
+_USUAL_RATE = 25
+_MOST_FAILURES_IN_A_ROW = 100
+_WIDEST_PIXEL = 8
 _TICK = Fraction(1, 90_000)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    # Given a name, FFmpeg would take "a:b.mp4" for a protocol.
-    with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as video:
-        yield video
-
-
 def read_frames(path: Path) -> Iterator[tuple[np.ndarray, float]]:
-    """Each frame in RGB, turned as a player shows it, with its time in seconds."""
+    """Each frame as a player shows it, in RGB [H, W, 3], with its time in seconds.
+
+    If some are lost, the others come first, and then a DaodError that says so.
+    """
     try:
-        with _opened(path) as video:
-            if not video.streams.video:
-                raise DaodError(f"{path}: the file has no video track")
-            stream = video.streams.video[0]
-            for number, frame in enumerate(video.decode(stream)):
-                time = number / (stream.guessed_rate or 25) if frame.pts is None else frame.time
-                yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)), float(time)
+        with _opened(path) as decoder:
+            count = 0
+            for frame in decoder.frames():
+                if count == 0:
+                    turn = _display_turn(frame)
+                width = max(round(frame.width * decoder.pixel_aspect), 1)
+                pixels = turned(frame.to_ndarray(format="rgb24", width=width), *turn)
+                time = count / decoder.rate if frame.pts is None else frame.pts * decoder.stream.time_base
+                yield pixels, float(time)
+                count += 1
+            if count == 0:
+                raise DaodError(f"{path}: the video has no frame that can be decoded")
+            if flaw := decoder.flaw():
+                raise DaodError(f"{path}: the video is {flaw}; {count} frames were read")
     except (av.FFmpegError, OSError) as error:
         raise DaodError(f"{path}: the video cannot be decoded ({error.strerror})") from error
 
@@ -39,34 +54,153 @@ def read_frames(path: Path) -> Iterator[tuple[np.ndarray, float]]:
 def count_frames(path: Path) -> int:
     """By the header, which may be wrong or say nothing."""
     try:
-        with _opened(path) as video:
-            stream = video.streams.video[0]
-            return stream.frames or round((video.duration or 0) / av.time_base * (stream.guessed_rate or 0))
-    except (av.FFmpegError, OSError, IndexError):
+        with _opened(path) as decoder:
+            return decoder.stream.frames or round(decoder.stated_length() * decoder.rate)
+    except (av.FFmpegError, OSError, DaodError):
         return 0
 
 
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator["_Decoder"]:
+    # Given a name, FFmpeg would take "a:b.mp4" for a protocol. A playlist may open nothing else.
+    # These must be `container_options`: with `options`, PyAV crashes where the header lists no tracks.
+    options = {"protocol_whitelist": "none"}
+    with (
+        path.open("rb") as file,
+        av.open(file, "r", container_options=options, metadata_errors="replace") as container,
+    ):
+        stream = container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            raise DaodError(f"{path}: the file has no video track that can be decoded")
+        yield _Decoder(container, stream)
+
+
+class _Decoder:
+    """Decodes past bad packets, and keeps count of what was there."""
+
+    def __init__(self, container: Any, stream: Any) -> None:
+        self.container = container
+        self.stream = stream
+        self.rate = stream.guessed_rate or _USUAL_RATE
+        aspect = stream.sample_aspect_ratio or 1
+        self.pixel_aspect = aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else 1
+        self.packet_count = 0
+        self.end_time = 0.0  # of any track: the sound may outlast the picture
+        self.is_damaged = False
+
+    def frames(self) -> Iterator[av.VideoFrame]:
+        has_begun = False  # a recording of a live stream starts with packets that need earlier ones
+        for packet in self._packets():
+            self._note_time(packet)
+            if packet.stream.index != self.stream.index or not packet.size:
+                continue
+            self.packet_count += 1
+            has_begun |= packet.is_keyframe
+            try:
+                yield from self.stream.decode(packet)
+            except av.FFmpegError:
+                self.is_damaged |= has_begun
+            self.is_damaged |= packet.is_corrupt
+        try:
+            yield from self.stream.decode(None)  # the frames that the decoder still holds
+        except av.FFmpegError:
+            self.is_damaged = True
+
+    def _packets(self) -> Iterator[Any]:
+        failures = 0
+        while failures < _MOST_FAILURES_IN_A_ROW:
+            try:
+                for packet in self.container.demux():
+                    if not packet.size and packet.dts is None:  # PyAV's sign of the end
+                        break
+                    failures = 0
+                    yield packet
+                return
+            except av.FFmpegError:
+                self.is_damaged = True
+                failures += 1
+
+    def _note_time(self, packet: Any) -> None:
+        start = packet.dts if packet.pts is None else packet.pts
+        if start is not None:
+            self.end_time = max(self.end_time, float((start + (packet.duration or 0)) * packet.time_base))
+
+    def stated_length(self) -> float:
+        """In seconds; 0 if unknown."""
+        if self.container.format.name == "avi":  # FFmpeg fits an AVI's duration to the size of the file
+            return float(self.stream.frames * self.stream.time_base)
+        return (self.container.duration or 0) / av.time_base
+
+    def flaw(self) -> str | None:
+        """Why frames are missing, once all have been read."""
+        states_length = self.container.format.name.split(",")[0] in _FORMATS_WITH_LENGTH
+        has_all_packets = 0 < self.stream.frames <= self.packet_count
+        missing_frames = (self.stated_length() - self.end_time) * self.rate
+        if states_length and not has_all_packets and missing_frames > _LENGTH_TOLERANCE:
+            return f"cut short, after {self.end_time:.1f} of {self.stated_length():.1f} seconds"
+        return "damaged" if self.is_damaged else None
+
+
+def _display_turn(frame: Any) -> tuple[bool, int, int]:
+    """The arguments of `turned` for a frame's display matrix, which may rotate and mirror."""
+    side_data = frame.side_data.get("DISPLAYMATRIX")
+    if side_data is None:
+        return False, 1, 1
+    # It takes (x, y) to (ax + cy, bx + dy).
+    (a, b), (c, d) = np.frombuffer(bytes(side_data), np.int32).reshape(3, 3)[:2, :2].tolist()
+    swap = abs(b) > abs(a)
+    down, across = (b, c) if swap else (d, a)
+    return swap, -1 if down < 0 else 1, -1 if across < 0 else 1
+
+
 class VideoWriter:
-    """H.264 in MP4, which browsers play. The first frame sets the size."""
+    """Writes H.264 in MP4, which browsers play. The first frame sets the size.
+
+    If the encoder fails, `failure` says why, and `close` leaves no file.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path, self.last_tick = path, -1
-        self.video: Any = None
+        self.path = path
+        self.failure: str | None = None
+        self._container: Any = None
+        self._start_time = 0.0
+        self._last_tick = -1
 
     def add(self, pixels: np.ndarray, time: float) -> None:
-        if not self.video:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self.video, self.start = av.open(str(self.path.absolute()), "w"), time
-            height, width = (side + side % 2 for side in pixels.shape[:2])
-            self.video.add_stream(
-                "h264", width=width, height=height, time_base=_TICK, options={"preset": "veryfast"}
-            )
-        frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-        self.last_tick = max(round((time - self.start) / _TICK), self.last_tick + 1)
-        frame.pts, frame.time_base = self.last_tick, _TICK
-        self.video.mux(self.video.streams[0].encode(frame))
+        """Append an RGB frame [H, W, 3], to be shown at `time` seconds."""
+        if self.failure:
+            return
+        with self._noting_failure():
+            if self._container is None:
+                self._open(*pixels.shape[:2])
+                self._start_time = time
+            self._last_tick = max(round((time - self._start_time) / _TICK), self._last_tick + 1)
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts = self._last_tick
+            frame.time_base = _TICK
+            self._encode(frame)
 
     def close(self) -> None:
-        if self.video:
-            self.video.mux(self.video.streams[0].encode())
-            self.video.close()
+        if self._container is None:
+            return
+        with self._noting_failure(), self._container:
+            self._encode(None)
+        if self.failure:
+            with contextlib.suppress(OSError):
+                self.path.unlink()
+
+    def _open(self, height: int, width: int) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._container = av.open(str(self.path.absolute()), "w", format="mp4")
+        even_size = {"width": width + width % 2, "height": height + height % 2}
+        self._container.add_stream("h264", time_base=_TICK, options={"preset": "veryfast"}, **even_size)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        self._container.mux(self._container.streams[0].encode(frame))
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (av.FFmpegError, OSError) as error:
+            self.failure = self.failure or error.strerror

@@ -1,0 +1,96 @@
+"""A prediction's output folder. Earlier results are replaced only by whole ones, and only if unedited."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import DaodError, some_of
+from ..files import locked, replacing
+from .coco_writer import checksum, is_unedited
+
+PREDICTIONS = "predictions.json"
+PICTURES = "pictures"
+FRAMES = "frames"
+MANIFEST = ".daod-files"  # in both folders: the checksum of each file
+_STAGING = ".predict.partial"
+_FILE_BROWSERS_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
+
+
+@contextlib.contextmanager
+def staged(output: Path) -> Iterator[Path]:
+    """An empty folder to write into. Its results move to `output` if the block leaves a JSON file there."""
+    staging = output / _STAGING
+    with locked(output):
+        _require_replaceable(output)
+        shutil.rmtree(staging, ignore_errors=True)  # a killed prediction's
+        staging.mkdir()
+        try:
+            yield staging
+            if (staging / PREDICTIONS).exists():
+                _write_manifests(staging)
+                _require_replaceable(output)  # the user may have been at work meanwhile
+                _move_results(staging, output)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _write_manifests(staging: Path) -> None:
+    for folder in (staging / PICTURES, staging / FRAMES):
+        if folder.exists():
+            checksums = {name: _checksum_of(folder / name) for name in _names_in(folder)}
+            with replacing(folder / MANIFEST) as stream:
+                stream.write(json.dumps(checksums, indent=0).encode())
+
+
+def _move_results(staging: Path, output: Path) -> None:
+    """The JSON goes first and comes last, so that it never lies beside another prediction's frames."""
+    for name in (PREDICTIONS, PICTURES, FRAMES):
+        if (output / name).exists():
+            (output / name).rename(staging / f"earlier_{name}")
+    for name in (FRAMES, PICTURES, PREDICTIONS):
+        if (staging / name).exists():
+            (staging / name).rename(output / name)
+
+
+def _require_replaceable(output: Path) -> None:
+    predictions = output / PREDICTIONS
+    theirs = _users_files(output / PICTURES) + _users_files(output / FRAMES)
+    if predictions.exists() and not (predictions.is_file() and is_unedited(predictions)):
+        theirs.insert(0, predictions)
+    if theirs:
+        raise DaodError(
+            f"{some_of(theirs)} would be written over, but is not as `daod predict` left it: "
+            "choose another --output, or move it away"
+        )
+
+
+def _users_files(folder: Path) -> list[Path]:
+    """What the folder's manifest does not vouch for."""
+    if folder.is_symlink() or folder.is_file():
+        return [folder]
+    try:
+        checksums = dict(json.loads((folder / MANIFEST).read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        checksums = {}
+    return [
+        folder / name
+        for name in _names_in(folder)
+        if name not in checksums or checksums[name] != _checksum_of(folder / name)
+    ]
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    """The files and links at any depth, relative to `folder`."""
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        for name in sorted(files + links):
+            if name != MANIFEST and not name.startswith(_FILE_BROWSERS_LITTER):
+                yield os.path.relpath(f"{parent}/{name}", folder)
+
+
+def _checksum_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return checksum(stream)
