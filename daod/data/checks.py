@@ -1,13 +1,10 @@
 """Checks of a dataset against its image files."""
 
-import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 from tqdm import tqdm
 
 from ..errors import DaodError
@@ -53,30 +50,3 @@ def spread_sample(dataset: Dataset, images: int) -> Dataset:
     sample = dataset.select_images({dataset.files[n * len(dataset) // count] for n in range(count)})
     broken = {problem.file for problem in fully_checked(sample).problems if problem.fatal}
     return sample.select_images(set(sample.files) - broken)
-
-
-def shared_images(first: Sequence[str], second: Sequence[str]) -> list[str]:
-    """The files of `first` whose content is also in `second`, under any name."""
-    files = [*first, *second]
-    in_first = np.arange(len(files)) < len(first)
-    suspects = np.arange(len(files))
-    fingerprints: tuple[Callable[[str], int], ...] = (os.path.getsize, _tail_hash, _full_hash)
-    for fingerprint in fingerprints:  # each costs more than the last, and sees fewer files
-        prints = np.array([fingerprint(files[index]) for index in suspects], dtype=np.int64)
-        shared = np.intersect1d(prints[in_first[suspects]], prints[~in_first[suspects]])
-        suspects = suspects[np.isin(prints, shared)]
-    return [files[index] for index in suspects if in_first[index]]
-
-
-def _digest(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha1(content).digest()[:7], "big")
-
-
-def _tail_hash(file: str) -> int:
-    with Path(file).open("rb") as stream:
-        stream.seek(max(stream.seek(0, os.SEEK_END) - 4096, 0))
-        return _digest(stream.read())
-
-
-def _full_hash(file: str) -> int:
-    return _digest(Path(file).read_bytes())
