@@ -18,6 +18,7 @@ __all__ = [
     "Predictor",
     "adapt",
     "add_daod_config",
+    "evaluate",
     "export",
     "load_config",
     "methods",
@@ -28,6 +29,7 @@ __all__ = [
 _LAZY_NAMES = {
     "Predictor": ".inference.predictor",
     "adapt": ".recipes.adapt",
+    "evaluate": ".inference.scoring",
     "export": ".inference.export",
 }
 

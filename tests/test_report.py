@@ -8,6 +8,7 @@ from helpers import edit_json, tiny_mrt, write_coco
 
 from daod.cli import main
 from daod.engine import train
+from daod.report.page import write_report
 from daod.report.run import Run
 from daod.report.verdict import verdict
 
@@ -71,16 +72,36 @@ def test_runs_are_compared_from_their_folders_alone(run_config, tmp_path, capsys
     assert "not a run's output folder" in capsys.readouterr().err
 
 
-def made_up_run(folder, before, after, steps=9):
+def test_runs_are_compared_on_test_sets_of_the_same_content_whatever_their_names(run_config, tmp_path):
+    adapted = write_coco(tmp_path / "a/val", seed=2)
+    renamed = write_coco(tmp_path / "b/renamed", seed=2)
+    edit_json(renamed, lambda content: [content[part].reverse() for part in ("images", "annotations")])
+    relabelled = write_coco(tmp_path / "c/val", seed=2)
+    edit_json(relabelled, lambda content: content["annotations"].pop())
+    repainted = write_coco(tmp_path / "d/val", seed=2)
+    shutil.copy(write_coco(tmp_path / "e", seed=3).with_suffix("") / "0.png", tmp_path / "d/val/0.png")
+
+    settings = {"TEST.REPORT": True, "SOLVER.MAX_ITER": 1}
+    train(run_config(settings | {"DATASETS.TEST": str(adapted)}, "adapted"))
+    control = settings | {"MODEL.META_ARCHITECTURE": "PaddedRCNN"}
+    for labels, compared in ((renamed, True), (relabelled, False), (repainted, False)):
+        cfg = run_config(control | {"DATASETS.TEST": str(labels)})
+        train(cfg)
+        text = Page(write_report([tmp_path / "adapted", Path(cfg.OUTPUT_DIR)])).text
+        assert (", against " in text) == ("AP50 of these runs" in text) == compared
+        assert text.count("Not compared with the other runs") == (0 if compared else 2)
+
+
+def made_up_run(folder, before, after, steps=9, fingerprint="1f", config=""):
     (folder / "report").mkdir(parents=True)
     (folder / "config.yaml").write_text(
-        f"{{SOLVER: {{MAX_ITER: {steps}}}, MODEL: {{META_ARCHITECTURE: ALDI}}}}"
+        f"{{SOLVER: {{MAX_ITER: {steps}}}, MODEL: {{META_ARCHITECTURE: ALDI}}, {config}}}"
     )
     (folder / "report/run.json").write_text(json.dumps({"source_only": before is None}))
     for moment, value in (("before", before), ("after", after)):
         if value:
             (folder / f"report/{moment}.json").write_text(
-                json.dumps({"scores": {"fog": {"metrics": {"AP50": value}}}})
+                json.dumps({"scores": {"fog": {"metrics": {"AP50": value}, "fingerprint": fingerprint}}})
             )
     return Run(folder, folder.name)
 
@@ -109,3 +130,29 @@ def test_only_a_source_only_run_of_equal_length_shows_that_adaptation_helped(
         == f"Adaptation {compared} on fog: AP50 is {after}.0, against 30.0 for b."
     )
     assert "not finished" in verdict(made_up_run(tmp_path / "d", 20, None))
+
+
+def test_runs_that_record_no_fingerprint_are_compared_only_with_their_own_start(tmp_path):
+    run = made_up_run(tmp_path / "a", 20, 93, fingerprint=None)
+    control = made_up_run(tmp_path / "b", None, 5, fingerprint=None)
+    assert verdict(run, [run, control]).startswith("AP50 on fog rose during adaptation, from 20.0 to 93.0.")
+
+
+def test_a_test_set_that_changed_on_resume_has_no_earlier_score(tmp_path):
+    run = made_up_run(tmp_path / "a", 20, 93)
+    run.before["scores"]["fog"]["fingerprint"] = "2e"
+    assert "no unadapted detector" in verdict(run)
+
+
+@pytest.mark.parametrize(
+    ("before", "config", "recipe"),
+    [
+        (1, "RECIPE: default", "default"),
+        (1, "RECIPE: ''", "ALDI"),
+        (None, "RECIPE: default", "source only"),
+        (1, "INPUT: {SOURCE_AUG: {TARGET_STYLE_PROB: 0.6}}", "default"),
+        (1, "INPUT: {SOURCE_AUG: {TARGET_STYLE_PROB: 0.0}}", "ALDI"),
+    ],
+)
+def test_a_recipe_is_not_named_after_the_method_that_it_builds_on(tmp_path, before, config, recipe):
+    assert made_up_run(tmp_path / "a", before, 2, config=config).recipe == recipe

@@ -82,6 +82,19 @@ def _train(parser: ArgumentParser) -> None:
     _add_overrides(parser, "config keys to change")
 
 
+def _eval(parser: ArgumentParser) -> None:
+    parser.description = "Score a model, or a file of predictions, on labelled images."
+    parser.add_argument(
+        "model_or_predictions",
+        type=Path,
+        metavar="MODEL_OR_PREDICTIONS",
+        help="a model_final.pth, a checkpoint, a predictions.json or a COCO results list",
+    )
+    parser.add_argument("data", metavar="DATA", help="a folder, a label file or a registered name")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    _add_overrides(parser, "such as INPUT.MIN_SIZE_TEST 600")
+
+
 def _predict(parser: ArgumentParser) -> None:
     parser.description = (
         "Write DIR/predictions.json, a COCO file, and pictures and videos with the boxes drawn."
@@ -136,6 +149,7 @@ _COMMANDS = {
     "adapt": ("train a detector for a new domain, with no config", _adapt),
     "check": ("describe a dataset and list its problems", _check),
     "train": ("train or evaluate from a config file", _train),
+    "eval": ("score a model or its predictions on labelled images", _eval),
     "predict": ("detect objects in images, folders and videos", _predict),
     "export": ("write a model as ONNX", _export),
     "report": ("write an HTML report on one or more runs", _report),

@@ -10,14 +10,13 @@ from ..evaluation.dataset_report import DatasetCheck
 
 
 def run(options: Namespace) -> None:
-    if options.sheet and (
-        options.sheet.suffix.lower() not in (".jpg", ".jpeg", ".png") or options.sheet.exists()
-    ):
-        raise DaodError(f"--sheet needs a .jpg or .png file that does not exist yet, not {options.sheet}")
+    sheet = options.sheet
+    if sheet and (sheet.suffix.lower() not in (".jpg", ".jpeg", ".png") or sheet.exists()):
+        raise DaodError(f"--sheet needs a .jpg or .png file that does not exist yet, not {sheet}")
 
     check = DatasetCheck(f"{options.path}::{options.images}" if options.images else options.path)
     print(json.dumps(check.summary(), indent=2) if options.json else check.describe())
-    if options.sheet:
-        save_picture(check.contact_sheet(), options.sheet)
+    if sheet:
+        save_picture(check.contact_sheet(), sheet)
     if check.failed:
         sys.exit(1)

@@ -16,39 +16,48 @@ from detectron2.utils import comm
 from ..checkpoint.saving import save_atomically
 from ..data import Dataset, build_test_loader
 from ..data.checks import spread_sample
-from ..evaluation import Score, save_picture, score_detections
-from ..evaluation.coco import detect
+from ..evaluation import Score, save_picture, score_detector
+from ..evaluation.detections import detect
 from ..evaluation.pictures import scaled_with_boxes
 from ..layers.precision import autocast
-from ..modeling import BatchPredictor
+from ..modeling import BatchPredictor, Detector
 from ..report.page import write_report
-from ..report.run import EVIDENCE
+from ..report.run import REPORT_DATA
 from .stages import loaded_streams
 from .testing import short_names
 
-_FEATURE_IMAGES, _PICTURES, _PICTURE_SIDE = 60, 4, 640
+_FEATURE_IMAGES = 60
+_FEATURE_PIXELS = 80e6  # in each domain; huge images are fewer
+_PICTURES = 4
+_PICTURE_SIDE = 640
 
 
-def _principal_points(*sides: np.ndarray) -> list[list[list[float]]]:
-    """Each side's rows on the first two principal axes of all of them."""
-    rows = np.nan_to_num(np.array([*chain(*sides)]))
+def _principal_points(source: np.ndarray, target: np.ndarray) -> list[list[list[float]]]:
+    """Each domain's features [images, C] as points [images, 2] on the first principal axes of both."""
+    rows = np.nan_to_num(np.array([*source, *target]))
     centred = rows - rows.mean(0)
-    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
-    return [part.tolist() for part in np.split(points, [len(sides[0])])]
+    axes = np.linalg.svd(centred, full_matrices=False)[2][:2]
+    points = (centred @ axes.T).tolist()
+    return [points[: len(source)], points[len(source) :]]
 
 
 class ReportData(HookBase):
-    """Looks at the detector just before it first meets the target, and at the end. Then writes the report."""
+    """Looks at the detector just before it first meets the target, and at the end. Then writes the report.
+
+    Each look records the scores on the test sets, the backbone's features of both domains, and a few target
+    images with their detections. It needs the trainer's `scores`, so it comes after the evaluation's hook.
+    """
 
     def before_train(self) -> None:
         trainer = self.trainer
-        self.folder = Path(trainer.cfg.OUTPUT_DIR, EVIDENCE)
+        self.folder = Path(trainer.cfg.OUTPUT_DIR, REPORT_DATA)
         self.adapts_from = next(
             (span.start for stage, span in trainer.schedule if span and "target" in stage.streams), None
         )
         stages = [(stage.name, span.start) for stage, span in trainer.schedule if span]
         device = torch.cuda.get_device_name(trainer.device) if trainer.device.type == "cuda" else "CPU"
-        source, target = (sum(map(len, side)) for side in (trainer.domains.source, trainer.domains.target))
+        source = sum(map(len, trainer.domains.source))
+        target = sum(map(len, trainer.domains.target))
         protocol = {
             "Images": f"{source} source, {target} target",
             "Hardware": f"{comm.get_world_size()} × {device}",
@@ -77,37 +86,36 @@ class ReportData(HookBase):
     def _record(self, moment: str, detects: bool) -> None:
         trainer = self.trainer
         role, detector = trainer.delivered()
-        domains, predictor = trainer.domains, BatchPredictor(trainer.cfg, detector)
+        domains = trainer.domains
         targets = domains.target or domains.test
-        content: dict[str, Any] = {
-            "steps": trainer.iter,
-            "scores": {},
-            "pictures": [],
-        }
-        if targets and all(
-            hasattr(trainer.teacher, name) for name in ("backbone", "pixel_mean", "pixel_std")
-        ):
-            sides = (spread_sample(datasets[0], _FEATURE_IMAGES) for datasets in (domains.source, targets))
-            content["features"] = _principal_points(*map(self._features, sides))
+        content: dict[str, Any] = {"steps": trainer.iter, "scores": {}, "pictures": []}
+        if domains.source and targets and hasattr(detector, "backbone"):
+            source = self._features(detector, domains.source[0])
+            target = self._features(detector, targets[0])
+            content["features"] = _principal_points(source, target)
         if targets and detects:
-            content["pictures"] = self._pictures(moment, predictor, spread_sample(targets[0], _PICTURES))
+            content["pictures"] = self._pictures(moment, detector, spread_sample(targets[0], _PICTURES))
         if detects:
             known = trainer.scores.get(role) if moment == "after" else None
-            content["scores"] = known or self._scores(predictor)
+            content["scores"] = known or self._scores(detector)
         self._save(moment, content)
 
-    def _scores(self, predictor: BatchPredictor) -> dict[str, Score]:
+    def _scores(self, detector: Detector) -> dict[str, Score]:
         tests = self.trainer.domains.test
+        cfg = self.trainer.cfg
         return {
-            name: score_detections(dataset, detect(self.trainer.cfg, predictor, dataset), {})
+            name: score_detector(cfg, detector, dataset)[0]
             for name, dataset in zip(short_names(tests), tests, strict=True)
         }
 
     @torch.no_grad()
-    def _features(self, dataset: Dataset) -> np.ndarray:
-        """[images, C]: the means of the backbone's last map."""
-        detector, rows = self.trainer.teacher, []
-        for example in chain.from_iterable(build_test_loader(self.trainer.cfg, dataset)):
+    def _features(self, detector: Detector, dataset: Dataset) -> np.ndarray:
+        """[images, C]: the means of the backbone's last map, for a sample of the dataset."""
+        cfg = self.trainer.cfg
+        pixels_per_image = cfg.INPUT.MIN_SIZE_TEST * cfg.INPUT.MAX_SIZE_TEST or dataset.sizes.prod(1).mean()
+        count = int(np.clip(_FEATURE_PIXELS / pixels_per_image, 2, _FEATURE_IMAGES))
+        rows = []
+        for example in chain.from_iterable(build_test_loader(cfg, spread_sample(dataset, count))):
             pixels = (example["image"].to(self.trainer.device) - detector.pixel_mean) / detector.pixel_std
             padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
             padded = padded.contiguous(memory_format=torch.channels_last)
@@ -116,9 +124,12 @@ class ReportData(HookBase):
             rows.append(last_map.float().mean((0, 2, 3)).cpu().numpy())
         return np.array([*chain.from_iterable(comm.all_gather(rows))])
 
-    def _pictures(self, moment: str, predictor: BatchPredictor, sample: Dataset) -> list[str]:
-        found, classes = detect(self.trainer.cfg, predictor, sample), self.trainer.domains.classes
-        found = found[found[:, 2] >= predictor.usual_threshold]
+    def _pictures(self, moment: str, detector: Detector, sample: Dataset) -> list[str]:
+        """Save the sample's images with their detections, and return their names."""
+        predictor = BatchPredictor(self.trainer.cfg, detector)
+        classes = self.trainer.domains.classes
+        found = detect(self.trainer.cfg, predictor, sample)
+        found = found[found[:, 2] >= detector.usual_threshold]
         for image in range(len(sample) if comm.is_main_process() else 0):
             own = found[found[:, 0] == image]
             kinds = own[:, 1].astype(int).tolist()

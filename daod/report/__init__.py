@@ -1,1 +1,1 @@
-"""The HTML report: what a run records for it, and the page."""
+"""The HTML report, made from a run's folder alone."""

@@ -1,8 +1,10 @@
 """Charts as inline SVG. Names stay text: neither markup nor TeX."""
 
 import io
+import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import matplotlib
@@ -21,6 +23,8 @@ _STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
     "axes.grid": True,
     "grid.color": "#ececec",
 }
@@ -29,93 +33,99 @@ _MAX_POINTS = 200
 
 @dataclass(frozen=True)
 class Chart:
+    """A figure of the page.
+
+    Args:
+        legend: each line's name, colour and CSS line style. It is set in HTML, where long names can wrap.
+    """
+
     title: str
     svg: Markup
-    legend: list[tuple[str, str, str]]  # name, colour and CSS line style; in HTML, where long names can wrap
+    legend: list[tuple[str, str, str]]
 
 
-def _chart(
-    title: str, labels: tuple[str, str], names: Iterable[str], draw: Callable[[Axes, str, str, str], object]
-) -> Chart:
-    """`draw` gets the axes, and each name with its colour and line style."""
-    legend = [
-        (name, _COLOURS[n % 10], ("solid", "dashed", "dotted")[n // 10 % 3]) for n, name in enumerate(names)
-    ]
+@contextmanager
+def _new_axes(x_label: str, y_label: str) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text
-        figure, text = Figure((4.4, 2.8)), io.StringIO()
-        axes = figure.add_axes((0.14, 0.16, 0.82, 0.8), xlabel=labels[0], ylabel=labels[1])
-        for entry in legend:
-            draw(axes, *entry)
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Chart(title, Markup(text.getvalue()[text.getvalue().index("<svg") :]), legend)
+        yield Figure((4.4, 2.8)).add_axes((0.14, 0.16, 0.82, 0.8), xlabel=x_label, ylabel=y_label)
+
+
+def _legend(names: Iterable[str]) -> list[tuple[str, str, str]]:
+    """Line styles change once the colours are used up."""
+    looks = itertools.cycle(itertools.product(("solid", "dashed", "dotted"), _COLOURS))
+    return [(name, colour, style) for name, (style, colour) in zip(names, looks, strict=False)]
+
+
+def _svg(axes: Axes) -> Markup:
+    stream = io.StringIO()
+    no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    axes.figure.savefig(stream, format="svg", metadata=no_metadata)  # type: ignore[union-attr]
+    document = stream.getvalue()
+    return Markup(document[document.index("<svg") :])
+
+
+def _mark_events(axes: Axes, run: Run) -> None:
+    """The first start of each stage, and each retraining."""
+    starts: dict[str, int] = {}
+    for stage, step in run.facts.get("stages", []):
+        starts.setdefault(stage, step)
+    events = [(stage, step, "dashed") for stage, step in starts.items() if step]
+    events += [("retraining", step, "dotted") for step in run.series.get("retraining", {})]
+    for label, step, style in events:
+        axes.axvline(step, color="#777", linestyle=style, linewidth=0.8)
+        axes.annotate(
+            label,
+            xy=(step, 1),
+            xycoords=("data", "axes fraction"),
+            xytext=(-2, 0),
+            textcoords="offset points",
+            rotation=90,
+            ha="right",
+            va="top",
+            color="#555",
+            size=8,
+        )
 
 
 def over_time(title: str, unit: str, lines: dict[str, Series], run: Run | None = None) -> Chart | None:
-    """With the `run`'s stage changes and retraining marked."""
-
-    def draw(axes: Axes, name: str, colour: str, style: str) -> None:
-        points = np.array([*lines[name].items()])
-        points = np.array([part.mean(0) for part in np.array_split(points, min(len(points), _MAX_POINTS))])
-        axes.plot(
-            *points.T,
-            color=colour,
-            linestyle=style,
-            linewidth=1.3,
-            marker="o" * (len(points) < 30),
-            markersize=3.5,
-        )
-        if name != [*lines][-1]:
-            return
+    """With the `run`'s events marked. Without lines there is no chart."""
+    if not lines:
+        return None
+    legend = _legend(lines)
+    with _new_axes("step", unit) as axes:
+        for name, colour, style in legend:
+            points = np.array(list(lines[name].items()))
+            parts = np.array_split(points, min(len(points), _MAX_POINTS))
+            steps, values = np.array([part.mean(0) for part in parts]).T
+            marker = "o" if len(points) < 30 else ""
+            axes.plot(steps, values, color=colour, linestyle=style, marker=marker)
+        highest = np.nan_to_num(axes.dataLim.ymax, posinf=0, neginf=0)
         axes.set_xlim(left=0)
-        axes.set_ylim(0, 1.15 * np.nan_to_num(axes.dataLim.ymax, posinf=0, neginf=0) or 1)
-        stages = {name: step for name, step in reversed(run.facts.get("stages", []))} if run else {}  # noqa: C416
-        marks = [
-            *stages.items(),
-            *(("retraining", step) for step in (run.series.get("retraining", ()) if run else ())),
-        ]
-        for label, step in (mark for mark in marks if mark[1]):
-            axes.axvline(
-                step, color="#777", linestyle="dotted" if label == "retraining" else "dashed", linewidth=0.8
-            )
-            axes.annotate(
-                label,
-                (step, 1),
-                (-2, 0),
-                ("data", "axes fraction"),
-                "offset points",
-                rotation=90,
-                ha="right",
-                va="top",
-                color="#555",
-                size=8,
-            )
-
-    return _chart(title, ("step", unit), lines, draw) if lines else None
+        axes.set_ylim(0, 1.15 * highest or 1)
+        if run:
+            _mark_events(axes, run)
+        return Chart(title, _svg(axes), legend)
 
 
 def precision_recall(title: str, curves: dict[str, list[float]]) -> Chart:
-    def draw(axes: Axes, name: str, colour: str, style: str) -> None:
-        axes.plot(
-            np.linspace(0, 1, len(curves[name])), curves[name], color=colour, linestyle=style, linewidth=1.3
-        )
+    """`curves` has each class's precision at evenly spaced recalls."""
+    legend = _legend(curves)
+    with _new_axes("recall", "precision") as axes:
+        for name, colour, style in legend:
+            recalls = np.linspace(0, 1, len(curves[name]))
+            axes.plot(recalls, curves[name], color=colour, linestyle=style)
         axes.set(xlim=(0, 1), ylim=(0, 1.02))
+        return Chart(title, _svg(axes), legend)
 
-    return _chart(title, ("recall", "precision"), curves, draw)
 
-
-def features(title: str, sides: list[list[list[float]]]) -> Chart:
-    points = dict(zip(("source", "target"), sides, strict=True))
-
-    def draw(axes: Axes, name: str, colour: str, style: str) -> None:
-        axes.scatter(
-            [point[0] for point in points[name]],
-            [point[-1] for point in points[name]],
-            14,
-            colour,
-            alpha=0.7,
-            linewidths=0,
-        )
+def features(title: str, domains: list[list[list[float]]]) -> Chart:
+    """`domains` has the source's points [images, 2], then the target's."""
+    legend = _legend(("source", "target"))
+    with _new_axes("first principal axis", "second principal axis") as axes:
+        for (_, colour, _), points in zip(legend, domains, strict=True):
+            first = [point[0] for point in points]
+            second = [point[-1] for point in points]
+            axes.scatter(first, second, s=14, color=colour, alpha=0.7, linewidths=0)
         axes.set(xticks=[], yticks=[])
-
-    return _chart(title, ("first principal axis", "second principal axis"), points, draw)
+        return Chart(title, _svg(axes), legend)

@@ -2,22 +2,21 @@
 
 import base64
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from ..config import lookup
 from ..data.readers.files import expecting
 from ..errors import DaodError
 from ..files import replacing
 from . import charts
-from .run import Run
+from .run import Run, Series
 from .verdict import NOISE, verdict
 
 _PROTOCOL = {
-    "Architecture": "MODEL.META_ARCHITECTURE",
     "Starting weights": "MODEL.WEIGHTS",
     "Source": "DATASETS.TRAIN",
     "Target": "DATASETS.TARGET",
@@ -31,65 +30,77 @@ _PROTOCOL = {
 }
 
 
-def _score_tables(runs: Sequence[Run]) -> dict[str, dict[str, list[tuple[float | None, float | None]]]]:
-    """For each test set and class, each run's AP50 before and after."""
-    tables: dict[str, dict[str, list[Any]]] = {}
-    for column, run in enumerate(runs):
-        for test_set, score in run.scores.items():
-            earlier = run.before.get("scores", {}).get(test_set, {}).get("metrics", {})
-            for key in ("AP50", *(f"AP50-{name}" for name in score["classes"])):
-                row = tables.setdefault(test_set, {}).setdefault(key, [(None, None)] * len(runs))
-                row[column] = earlier.get(key), score["metrics"][key]
-    return tables
+def _ap_lines(run: Run, test_set: str) -> dict[str, Series]:
+    """AP50 over time, by role."""
+    lines = {role: dict(run.series.get(f"{role}/{test_set}/AP50", {})) for role in ("teacher", "student")}
+    if earlier := run.score_before(test_set):
+        lines["teacher"].setdefault(run.before["steps"], earlier["metrics"]["AP50"])
+    return {role: dict(sorted(line.items())) for role, line in lines.items() if line}
 
 
-def _ap_lines(run: Run) -> dict[str, dict[int, float]]:
+def _comparison(scored: list[tuple[Run, str]]) -> dict[str, Any]:
+    """The table and the chart of the runs that were scored on one test set, each with its name for it."""
+    rows: dict[str, list[tuple[float | None, float | None]]] = {}
     lines = {}
-    for role in ("teacher", "student"):
-        for name, values in run.starting(f"{role}/").items():
-            test_set, _, metric = name.partition("/")
-            if metric == "AP50":
-                lines[f"{role}, {test_set}"] = values
-    for test_set, score in run.before.get("scores", {}).items():
-        name = f"teacher, {test_set}"
-        lines[name] = dict(
-            sorted(({run.before["steps"]: score["metrics"]["AP50"]} | lines.get(name, {})).items())
-        )
-    return lines
-
-
-def _charts(run: Run) -> dict[str, charts.Chart | None]:
-    losses = {name: values for name, values in run.starting("loss_").items() if any(values.values())}
-    found = {
-        "ap": charts.over_time("AP50 over time", "AP50", _ap_lines(run), run),
-        "agreement": charts.over_time(
-            "Label-free agreement",
-            "percent",
-            {"teacher": run.series["agreement"]} if "agreement" in run.series else {},
-            run,
-        ),
-        "losses": charts.over_time("Losses", "loss", losses, run),
-        "counts": charts.over_time("Pseudo labels", "per target image", run.starting("pseudo_labels/"), run),
-        "thresholds": charts.over_time("Pseudo-label thresholds", "score", run.starting("threshold/"), run),
+    for column, (run, test_set) in enumerate(scored):
+        with expecting("run", run.folder):
+            score = run.scores[test_set]
+            earlier = run.score_before(test_set) or {"metrics": {}}
+            for key in ("AP50", *(f"AP50-{name}" for name in score["classes"])):
+                row = rows.setdefault(key, [(None, None)] * len(scored))
+                row[column] = earlier["metrics"].get(key), score["metrics"][key]
+            lines |= {f"{run.name}: {role}": line for role, line in _ap_lines(run, test_set).items()}
+    return {
+        "test_set": " = ".join(dict.fromkeys(test_set for _, test_set in scored)),
+        "runs": [run.name for run, _ in scored],
+        "rows": rows,
+        "chart": charts.over_time("AP50 of these runs", "AP50", lines) if len(scored) > 1 else None,
     }
-    for test_set, score in run.scores.items():
-        earlier = run.before.get("scores", {}).get(test_set, {}).get("curves", {})
-        for moment, curves in (("before", earlier), ("after", score.get("curves"))):
-            if curves:
+
+
+def _comparisons(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """One for each distinct test set. Its name plays no part."""
+    by_content = defaultdict(list)
+    for run in runs:
+        with expecting("run", run.folder):
+            for test_set in run.scores:
+                by_content[run.content_of(test_set)].append((run, test_set))
+    return [_comparison(scored) for scored in by_content.values()]
+
+
+def _charts(run: Run) -> dict[str, charts.Chart]:
+    """By title, so that the page can put each beside the same chart of other runs."""
+    ap50 = {
+        f"{role}, {test_set}": line
+        for test_set in run.scores or run.before.get("scores", {})
+        for role, line in _ap_lines(run, test_set).items()
+    }
+    agreement = {"teacher": run.series["agreement"]} if "agreement" in run.series else {}
+    losses = {name: values for name, values in run.starting("loss_").items() if any(values.values())}
+    found = [
+        charts.over_time("AP50 over time", "AP50", ap50, run),
+        charts.over_time("Label-free agreement", "percent", agreement, run),
+        charts.over_time("Losses", "loss", losses, run),
+        charts.over_time("Pseudo labels", "per target image", run.starting("pseudo_labels/"), run),
+        charts.over_time("Pseudo-label thresholds", "score", run.starting("threshold/"), run),
+    ]
+    for test_set, last in run.scores.items():
+        for moment, score in (("before", run.score_before(test_set)), ("after", last)):
+            if score and score.get("curves"):
                 title = f"Precision and recall on {test_set}, {moment}"
-                found[title] = charts.precision_recall(title, curves)
-    for moment in ("before", "after"):
-        if sides := getattr(run, moment).get("features"):
-            found[moment] = charts.features(f"Backbone features of each image, {moment}", sides)
-    return found
+                found.append(charts.precision_recall(title, score["curves"]))
+    for moment, record in (("before", run.before), ("after", run.after)):
+        if record.get("features"):
+            found.append(charts.features(f"Backbone features of each image, {moment}", record["features"]))
+    return {chart.title: chart for chart in found if chart}
 
 
 def _protocol(run: Run) -> dict[str, str]:
-    values = {name: lookup(run.config, key) for name, key in _PROTOCOL.items()}
-    if threshold := run.config.get(run.method, {}).get("PSEUDO_THRESHOLD"):
+    values = {"Recipe": run.recipe} | {name: run.config[key] for name, key in _PROTOCOL.items()}
+    if threshold := run.config.get(f"{run.config['MODEL.META_ARCHITECTURE']}.PSEUDO_THRESHOLD"):
         values["Pseudo-label threshold"] = threshold
     for test_set, score in run.scores.items():
-        values[test_set] = [f"{name}: {fact}" for name, fact in score["protocol"].items()]
+        values[f"Test on {test_set}"] = [f"{name}: {fact}" for name, fact in score["protocol"].items()]
     texts = {
         name: "; ".join(map(str, value)) if isinstance(value, list) else str(value)
         for name, value in values.items()
@@ -99,15 +110,14 @@ def _protocol(run: Run) -> dict[str, str]:
 
 def _section(run: Run, runs: Sequence[Run]) -> dict[str, Any]:
     with expecting("run", run.folder):
-        pictures: dict[tuple[int, str], dict[str, str]] = {}
+        pictures: dict[tuple[int, str], dict[str, str]] = defaultdict(dict)
         for moment in ("before", "after"):
             for number, (name, content) in enumerate(run.pictures(moment)):
-                pictures.setdefault((number, name), {})[moment] = base64.b64encode(content).decode()
-        own_charts = {key: chart for key, chart in _charts(run).items() if chart}
+                pictures[number, name][moment] = base64.b64encode(content).decode()
         return {
             "name": run.name,
             "verdict": verdict(run, runs),
-            "charts": own_charts,
+            "charts": _charts(run),
             "pictures": pictures,
             "protocol": _protocol(run),
         }
@@ -122,15 +132,13 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
     shared = os.path.commonpath([path.parent for path in paths])
     runs = [Run(folder, str(path.relative_to(shared))) for folder, path in zip(folders, paths, strict=True)]
     sections = [_section(run, runs) for run in runs]
-    lines = {f"{run.name}: {name}": line for run in runs for name, line in _ap_lines(run).items()}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     page = environment.get_template("page.html").render(
         runs=sections,
-        tables=_score_tables(runs),
-        comparison=charts.over_time("AP50 of all runs", "AP50", lines) if runs[1:] else None,
-        chart_keys=dict.fromkeys(key for section in sections for key in section["charts"]),
+        comparisons=_comparisons(runs),
+        chart_titles=dict.fromkeys(title for section in sections for title in section["charts"]),
         protocol_keys=dict.fromkeys(key for section in sections for key in section["protocol"]),
         noise=NOISE,
     )

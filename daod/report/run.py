@@ -8,55 +8,100 @@ from typing import Any
 
 import yaml
 
+from ..config import flatten
 from ..data.readers.files import expecting, read_json, read_text
 from ..errors import DaodError
 from .fall import FALL_FILE, Fall
 
-EVIDENCE = "report"
+REPORT_DATA = "report"  # the folder, in a run's, that `ReportData` fills
 _MAX_METRICS_BYTES = 2**30
 
 Series = dict[int, float]  # by the number of steps done
+SavedScore = dict[str, Any]  # the fields of a `Score`
 
 
 class Run:
+    """What a run has left in its folder.
+
+    Args:
+        folder: the run's OUTPUT_DIR.
+        name: what the page calls it.
+
+    Attributes:
+        config: its values by dotted key.
+        series: each logged quantity over time.
+        facts, before, after: what `ReportData` recorded at the start, before adaptation and at the end.
+        scores: the final model's, by the test set's short name.
+    """
+
     def __init__(self, folder: Path, name: str) -> None:
-        if not (folder / "config.yaml").is_file():
+        config_file = folder / "config.yaml"
+        if not config_file.is_file():
             raise DaodError(f"{folder}: not a run's output folder: it has no config.yaml")
-        self.folder, self.name = folder, name
-        try:
-            self.config = yaml.safe_load(read_text(folder / "config.yaml"))
-        except yaml.YAMLError as error:
-            raise DaodError(f"{folder / 'config.yaml'}: not valid YAML") from error
+        self.folder = folder
+        self.name = name
+        with expecting("config", config_file):
+            try:
+                self.config = dict(flatten(yaml.safe_load(read_text(config_file))))
+            except yaml.YAMLError as error:
+                raise DaodError(f"{config_file}: not valid YAML") from error
+            self.steps = self.config["SOLVER.MAX_ITER"]
         self.series = self._read_metrics()
-        self.facts, self.before, self.after = (
-            self._optional(f"{EVIDENCE}/{name}.json") for name in ("run", "before", "after")
-        )
+        self.facts = self._optional(f"{REPORT_DATA}/run.json")
+        self.before = self._optional(f"{REPORT_DATA}/before.json")
+        self.after = self._optional(f"{REPORT_DATA}/after.json")
         results = self._optional("inference/results.json")
-        self.scores = self.after.get("scores") or results.get("teacher") or results.get("student") or {}
-        with expecting("config", folder / "config.yaml"):
-            self.steps, self.method = (
-                self.config["SOLVER"]["MAX_ITER"],
-                self.config["MODEL"]["META_ARCHITECTURE"],
+        with expecting("run", folder):
+            self.scores: dict[str, SavedScore] = (
+                self.after.get("scores") or results.get("teacher") or results.get("student") or {}
             )
-        with expecting("record", folder / FALL_FILE):
-            fall = self._optional(str(FALL_FILE))
+            fall = self._optional(FALL_FILE)
             self.fall = Fall(**fall) if fall else None
-        self.source_only = self.facts.get("source_only", False)
+            self.source_only = self.facts.get("source_only", False)
         self.finished = (folder / "model_final.pth").exists() or bool(self.after)
 
-    def _optional(self, name: str) -> dict[str, Any]:
+    def _optional(self, name: str | Path) -> dict[str, Any]:
         return read_json(self.folder / name) if (self.folder / name).exists() else {}
 
     def _read_metrics(self) -> dict[str, Series]:
         """Steps that a resumed run made twice count once."""
-        path, series = self.folder / "metrics.json", defaultdict[str, Series](dict)
-        for line in read_text(path, _MAX_METRICS_BYTES).splitlines() if path.exists() else ():
+        path = self.folder / "metrics.json"
+        if not path.exists():
+            return {}
+        series: dict[str, Series] = defaultdict(dict)
+        for line in read_text(path, _MAX_METRICS_BYTES).splitlines():
             with expecting("metrics", path), contextlib.suppress(json.JSONDecodeError):  # a kill cuts lines
                 values = json.loads(line)
                 steps = values.pop("iteration") + 1
                 for name, value in values.items():
                     series[name][steps] = value
         return {name: dict(sorted(values.items())) for name, values in series.items()}
+
+    @property
+    def recipe(self) -> str:
+        """The name of what was run. Several recipes may share one meta-architecture."""
+        if self.source_only:
+            return "source only"
+        # Version 0.3 has no RECIPE. Of its recipes, only the default one restyles the source.
+        if "RECIPE" not in self.config and self.config.get("INPUT.SOURCE_AUG.TARGET_STYLE_PROB"):
+            return "default"
+        return self.config.get("RECIPE") or self.config["MODEL.META_ARCHITECTURE"]
+
+    def content_of(self, test_set: str) -> str:
+        """Equal for test sets with the same images and labels. One with no fingerprint equals no other."""
+        return self.scores[test_set].get("fingerprint") or f"{self.folder.resolve()}: {test_set}"
+
+    def name_for(self, content: str) -> str | None:
+        """The name of this run's test set with that content, if it has one."""
+        return next((test_set for test_set in self.scores if self.content_of(test_set) == content), None)
+
+    def score_before(self, test_set: str) -> SavedScore | None:
+        """The score before adaptation on the same content: a resumed run may have been given another set."""
+        earlier = self.before.get("scores", {})
+        fingerprint = self.scores.get(test_set, {}).get("fingerprint")
+        if fingerprint is None:
+            return earlier.get(test_set)
+        return next((score for score in earlier.values() if score.get("fingerprint") == fingerprint), None)
 
     def starting(self, prefix: str) -> dict[str, Series]:
         """The series whose names start so, without that start."""
@@ -67,9 +112,9 @@ class Run:
         }
 
     def pictures(self, moment: str) -> list[tuple[str, bytes]]:
-        """Each image's name, and its JPEG with boxes."""
+        """Each image's name, and its JPEG with boxes, "before" or "after" adaptation."""
         names = getattr(self, moment).get("pictures", [])
         return [
-            (name, (self.folder / EVIDENCE / f"{moment}_{n}.jpg").read_bytes())
-            for n, name in enumerate(names)
+            (name, (self.folder / REPORT_DATA / f"{moment}_{number}.jpg").read_bytes())
+            for number, name in enumerate(names)
         ]

@@ -8,39 +8,46 @@ NOISE = 1.5  # AP50 points that another seed may give or take
 
 
 def _worded(gain: float, better: str, same: str, worse: str) -> str:
-    return better if gain >= NOISE else worse if gain <= -NOISE else same
+    if abs(gain) < NOISE:
+        return same
+    return better if gain > 0 else worse
 
 
-def _on_test_set(run: Run, name: str, runs: Sequence[Run]) -> str:
-    now = run.scores[name]["metrics"]["AP50"]
+def _on_test_set(run: Run, test_set: str, runs: Sequence[Run]) -> str:
+    now = run.scores[test_set]["metrics"]["AP50"]
     if run.source_only:
-        return f"Trained on the source alone, it has an AP50 of {now:.1f} on {name}."
+        return f"Trained on the source alone, it has an AP50 of {now:.1f} on {test_set}."
     for control in runs:
-        if control.source_only and control.steps == run.steps and name in control.scores:
-            other = control.scores[name]["metrics"]["AP50"]
+        same_set = control.name_for(run.content_of(test_set))
+        if same_set and control.source_only and control.finished and control.steps == run.steps:
+            other = control.scores[same_set]["metrics"]["AP50"]
             answer = _worded(now - other, "helped", "made no clear difference", "did harm")
-            return (
-                f"Adaptation {answer} on {name}: AP50 is {now:.1f}, against {other:.1f} for {control.name}."
-            )
-    if earlier := run.before.get("scores", {}).get(name):
-        then = earlier["metrics"]["AP50"]
-        course = _worded(now - then, "rose", "hardly moved", "fell")
-        caution = " Longer training may explain some or all of that." * (course == "rose")
-        return f"AP50 on {name} {course} during adaptation, from {then:.1f} to {now:.1f}.{caution}"
-    return f"AP50 on {name} is {now:.1f}. There is no unadapted detector to compare with."
+            figures = f"AP50 is {now:.1f}, against {other:.1f} for {control.name}"
+            return f"Adaptation {answer} on {test_set}: {figures}."
+    earlier = run.score_before(test_set)
+    if not earlier:
+        return f"AP50 on {test_set} is {now:.1f}. There is no unadapted detector to compare with."
+    then = earlier["metrics"]["AP50"]
+    course = _worded(now - then, "rose", "hardly moved", "fell")
+    sentence = f"AP50 on {test_set} {course} during adaptation, from {then:.1f} to {now:.1f}."
+    if course == "rose":
+        sentence += " Longer training may explain some or all of that."
+    return sentence
+
+
+def _on_agreement(scores: list[float]) -> str:
+    course = f"went from {scores[0]:.1f} to" if len(scores) > 1 else "is"
+    best = f", with a best of {max(scores):.1f}" if max(scores) > scores[-1] else ""
+    return f"There are no target labels. The label-free agreement {course} {scores[-1]:.1f}{best}."
 
 
 def verdict(run: Run, runs: Sequence[Run] = ()) -> str:
-    """A source-only run of equal length among `runs` is the fairest comparison."""
+    """A source-only run among `runs`, of equal length and on the same test set, is the fairest comparison."""
     if not run.finished:
         return f"The run has not finished its {run.steps} steps."
-    sentences = [_on_test_set(run, name, runs) for name in run.scores]
-    if not sentences and (scores := [*run.series.get("agreement", {}).values()]):
-        course = f"went from {scores[0]:.1f} to" if scores[1:] else "is"
-        best = f", with a best of {max(scores):.1f}" * (max(scores) > scores[-1])
-        sentences.append(
-            f"There are no target labels. The label-free agreement {course} {scores[-1]:.1f}{best}."
-        )
+    sentences = [_on_test_set(run, test_set, runs) for test_set in run.scores]
+    if not sentences and "agreement" in run.series:
+        sentences.append(_on_agreement(list(run.series["agreement"].values())))
     if run.fall:
         sentences.append(run.fall.describe())
     if delivered := run.after.get("delivered_steps"):  # only in the folders of version 0.3

@@ -1,0 +1,82 @@
+"""Running a detector over a dataset, and scoring it there."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from ..config import as_overrides
+from ..data import Dataset, build_test_loader
+from ..data.fingerprints import image_fingerprints, label_fingerprints
+from ..methods import build_detector
+from ..modeling import BatchPredictor, Detector
+from ..modeling.detr import DeformableDETR
+from .coco import Score, score_detections
+from .limits import detector_limits_for, fullest_image
+
+Predict = Callable[[list[dict[str, Any]]], Any]  # such as a `BatchPredictor`
+
+
+def detect(cfg: CfgNode, predictor: Predict, dataset: Dataset) -> np.ndarray:
+    """Detections [n, 7], as `score_detections` takes them. Every rank must take part, and gets them all."""
+    rows = [np.zeros((0, 7))]
+    for inputs in build_test_loader(cfg, dataset):
+        for example, result in zip(inputs, predictor(inputs), strict=True):
+            found = result["instances"]
+            image = np.full(len(found), example["index"])
+            columns = (found.pred_classes, found.scores.float(), found.pred_boxes.tensor)
+            rows.append(np.column_stack([image, *(column.numpy() for column in columns)]))
+    detections = np.concatenate(comm.all_gather(np.concatenate(rows)))
+    return detections[np.argsort(detections[:, 0], kind="stable")]
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    """The same for sets with the same images and labels, whatever their names, order and format."""
+    pairs = zip(image_fingerprints(dataset.files).tolist(), label_fingerprints(dataset).tolist(), strict=True)
+    return hashlib.sha256(repr(sorted(pairs)).encode()).hexdigest()[:16]
+
+
+def _rebuilt(cfg: CfgNode, detector: Detector, settings: dict[str, int]) -> Detector:
+    """A copy of the detector with other test settings. The original may go on teaching."""
+    cfg = cfg.clone()
+    cfg.merge_from_list(as_overrides(settings))
+    copy = build_detector(cfg)
+    copy.load_state_dict(detector.state_dict())
+    return copy
+
+
+def _test_size(cfg: CfgNode) -> str:
+    if not cfg.INPUT.MIN_SIZE_TEST:
+        return "each image's own"
+    return f"short side {cfg.INPUT.MIN_SIZE_TEST}, long side at most {cfg.INPUT.MAX_SIZE_TEST}"
+
+
+def score_detector(
+    cfg: CfgNode, detector: Detector, dataset: Dataset, fixed_keys: Collection[str] = ()
+) -> tuple[Score, np.ndarray]:
+    """Score a detector, with its limits on boxes raised where the dataset's images need it.
+
+    Args:
+        cfg: the config that the detector was built from.
+        fixed_keys: config keys that the user has set, which stay as they are.
+    Returns:
+        The score and the detections [n, 7], on every rank.
+    """
+    raised = {key: value for key, value in detector_limits_for(cfg, dataset).items() if key not in fixed_keys}
+    kept = raised.get("TEST.DETECTIONS_PER_IMAGE", cfg.TEST.DETECTIONS_PER_IMAGE)
+    protocol = {"test size": _test_size(cfg), "boxes detected per image": f"at most {kept}"}
+    if raised:
+        detector = _rebuilt(cfg, detector, raised)
+        protocol["raised for this set"] = " ".join(map(str, as_overrides(raised)))
+    if isinstance(detector, DeformableDETR) and fullest_image(dataset) > cfg.MODEL.DETR.NUM_QUERIES:
+        protocol["queries"] = (
+            f"the detector has {cfg.MODEL.DETR.NUM_QUERIES}, too few for the {fullest_image(dataset)} "
+            "objects of the fullest image; train it with a higher MODEL.DETR.NUM_QUERIES"
+        )
+    detections = detect(cfg, BatchPredictor(cfg, detector), dataset)
+    score = score_detections(dataset, detections, protocol)
+    return replace(score, fingerprint=_fingerprint(dataset)), detections
