@@ -7,14 +7,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..data.readers.own_files import MANIFEST, PREDICTIONS
 from ..errors import DaodError, some_of
 from ..files import locked, replacing
 from .coco_writer import checksum, is_unedited
 
-PREDICTIONS = "predictions.json"
 PICTURES = "pictures"
 FRAMES = "frames"
-MANIFEST = ".daod-files"  # in both folders: the checksum of each file
 _STAGING = ".predict.partial"
 _FILE_BROWSERS_LITTER = (".DS_Store", "._", "Thumbs.db", "desktop.ini")
 

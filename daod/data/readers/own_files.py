@@ -14,7 +14,7 @@ from .files import ends, name_of, suffix
 
 DRAWN_MARK = "Drawn by daod"  # the comment in each picture that has boxes drawn on it
 PREDICTIONS = "predictions.json"
-MANIFEST = ".daod-files"  # in each folder that `predict` fills with marked pictures or with frames
+MANIFEST = ".daod-files"  # the checksums of the files in each folder that `predict` fills
 _RUN_FILE = re.compile(
     r"/(pictures/step_\d{7,}\.jpg|report/(before|after|run)(_\d+\.jpg|\.json)|inference/.+\.json"
     r"|metrics\.json|log\.txt)$"
