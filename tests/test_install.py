@@ -35,6 +35,8 @@ def test_the_wheel_adapts_trains_and_predicts_outside_the_checkout(datasets, tmp
     (source,), (target,) = datasets["DATASETS.TRAIN"], datasets["DATASETS.TARGET"]
     daod("adapt", "--source", source, "--target", target, "--output", "run", "--method", "mrt", *OFFLINE)
     assert (tmp_path / "run/report.html").exists()
+    (labels,) = datasets["DATASETS.TEST"]
+    assert {"AP50", "threshold"} < json.loads(daod("eval", "run/model_final.pth", labels, "--json")).keys()
     daod(
         "train",
         "--config-file",
@@ -56,7 +58,7 @@ def test_the_wheel_adapts_trains_and_predicts_outside_the_checkout(datasets, tmp
     [
         ("--help", 0, "import-mrt"),
         ("train --help", 0, "--num-gpus"),
-        ("predict --help", 0, "--json-only"),
+        ("eval --help", 0, "MODEL_OR_PREDICTIONS"),
         ("adopt", 2, "invalid choice"),
         ("adapt --source a --target b", 2, "required: --output"),
         ("adapt --source a --target b --output c --method best", 2, "soccer"),

@@ -8,13 +8,15 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
+from ..checkpoint.trained_images import trained_images
+from ..checkpoint.weight_files import own_weights
 from ..config import apply_overrides, default_config
 from ..data import Dataset, load_test_sets
 from ..data.overlap import require_unseen
 from ..errors import DaodError, some_of
 from ..evaluation import Score, score_detections, score_detector
 from ..evaluation.predictions import Predictions
-from .model import load_model
+from .model import ModelFile
 
 
 def evaluate(model_or_predictions: str | Path, data: str | Path, overrides: Sequence[Any] = ()) -> Score:
@@ -41,8 +43,10 @@ def _open_test_set(cfg: CfgNode, data: str | Path, classes: Sequence[str] | None
 
 
 def _score_model(path: Path, data: str | Path, overrides: Sequence[Any]) -> Score:
-    model = load_model(path, overrides)
-    dataset = require_unseen(_open_test_set(model.cfg, data, model.classes), model.records, str(path))
+    file = ModelFile(path)
+    model = file.build(overrides)
+    seen = trained_images(own_weights(str(path), file.content))
+    dataset = require_unseen(_open_test_set(model.cfg, data, model.classes), seen, str(path))
     score, _ = score_detector(model.cfg, model.detector, dataset, fixed_keys=overrides[::2])
     return replace(score, threshold=model.threshold)
 

@@ -25,7 +25,6 @@ _PROTOCOL = {
     "Source images per step": "SOLVER.IMS_PER_BATCH",
     "Learning rate": "SOLVER.BASE_LR",
     "Teacher's average": "TEACHER.EMA",
-    "Short side at test": "INPUT.MIN_SIZE_TEST",
     "Seed": "SEED",
 }
 
@@ -97,6 +96,7 @@ def _charts(run: Run) -> dict[str, charts.Chart]:
 
 def _protocol(run: Run) -> dict[str, str]:
     values = {"Recipe": run.recipe} | {name: run.config[key] for name, key in _PROTOCOL.items()}
+    values["Short side at test"] = run.config["INPUT.MIN_SIZE_TEST"] or "each image's own"
     if threshold := run.config.get(f"{run.config['MODEL.META_ARCHITECTURE']}.PSEUDO_THRESHOLD"):
         values["Pseudo-label threshold"] = threshold
     for test_set, score in run.scores.items():
