@@ -9,8 +9,8 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
-from .. import files
 from ..errors import DaodError
+from ..files import locked as locked_folder
 
 _LOG_FORMAT = logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
 
@@ -25,7 +25,7 @@ def locked(output_dir: str | Path) -> Iterator[None]:
         refusal = None
         if comm.is_main_process():
             try:
-                stack.enter_context(files.locked(Path(output_dir)))
+                stack.enter_context(locked_folder(Path(output_dir)))
             except DaodError as error:
                 refusal = str(error)
             except OSError as error:
