@@ -24,7 +24,6 @@ class Model:
     detector: Detector  # frozen, in eval mode, on the config's device
     classes: list[str]
     threshold: float  # the recommended least score
-    records: dict[str, Any]  # such as what it was trained on
 
 
 class ModelFile:
@@ -54,12 +53,7 @@ class ModelFile:
         detector = build_detector(cfg)
         classes = self.content["classes"]
         load_weights(detector, own_weights(str(self.path), self.content), classes, whole=True)
-        return Model(cfg, detector, classes, self.threshold, self.content["records"])
-
-
-def load_model(path: str | Path, overrides: Sequence[Any] = ()) -> Model:
-    """A model as its run evaluated it, but for the KEY VALUE pairs in `overrides`."""
-    return ModelFile(path).build(overrides)
+        return Model(cfg, detector, classes, self.threshold)
 
 
 def _saved_config(text: str) -> CfgNode:
