@@ -25,6 +25,11 @@ from .testing import score_detectors
 logger = logging.getLogger(__name__)
 
 
+def has_collapsed(last: float, best: float, tolerance: float) -> bool:
+    """Whether the last label-free score is below the best by more than that share of it."""
+    return last < (1 - tolerance) * best
+
+
 class TeacherSelection(HookBase):
     """Gives the teacher a label-free score when teaching starts, at each checkpoint and at the end.
 
@@ -71,7 +76,7 @@ class TeacherSelection(HookBase):
 
     def after_train(self) -> None:
         record = Path(self.trainer.cfg.OUTPUT_DIR, FALL_FILE)
-        if self.state and self.state["last"] < (1 - self.tolerance) * self.state["best"]:
+        if self.state and has_collapsed(self.state["last"], self.state["best"], self.tolerance):
             fall = self._keep_earlier_teacher()
             logger.warning(fall.describe())
             if comm.is_main_process():

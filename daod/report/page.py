@@ -40,7 +40,7 @@ def _ap_lines(run: Run, test_set: str) -> dict[str, Series]:
 def _comparison(scored: list[tuple[Run, str]]) -> dict[str, Any]:
     """The table and the chart of the runs that were scored on one test set, each with its name for it."""
     rows: dict[str, list[tuple[float | None, float | None]]] = {}
-    lines = {}
+    lines: dict[str, Series] = {}
     for column, (run, test_set) in enumerate(scored):
         with expecting("run", run.folder):
             score = run.scores[test_set]
