@@ -182,6 +182,20 @@ class Batch(Rows):
     strong: Tensor | None = None
     mean_boxes: Tensor | None = None
 
+    @staticmethod
+    def cat(parts: Sequence[Batch]) -> Batch:
+        """Batches of one padded size as one, whose `mean_boxes` is the mean over all of them."""
+        mean_boxes = torch.cat([part.mean_boxes for part in parts if part.mean_boxes is not None])
+        has_strong = any(part.strong is not None for part in parts)
+        return Batch(
+            torch.cat([part.images for part in parts]),
+            torch.cat([part.sizes for part in parts]),
+            torch.cat([part.keys for part in parts]),
+            Labels.cat([part.labels for part in parts]),
+            torch.cat([part.student_view for part in parts]) if has_strong else None,
+            mean_boxes.mean().expand_as(mean_boxes),
+        )
+
     @property
     def student_view(self) -> Tensor:
         return self.images if self.strong is None else self.strong

@@ -4,10 +4,11 @@ import logging
 import subprocess
 from types import SimpleNamespace
 
+import huggingface_hub.constants
 import pytest
 import torch
 from detectron2.utils.logger import setup_logger
-from helpers import ROOT, needs_gpu, tiny_config, tiny_mrt, write_coco
+from helpers import ROOT, needs_gpu, save_reference_dinov2, tiny_config, tiny_dense, tiny_mrt, write_coco
 from hypothesis import HealthCheck, settings
 from torch.utils.cpp_extension import include_paths
 
@@ -35,6 +36,23 @@ def fresh_state():
     for name in ("daod", "detectron2", "fvcore"):
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).propagate = True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache, but not out of the Hugging Face Hub's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    """A folder with a random DINOv2, laid out as on the Hub."""
+    folder = tmp_path_factory.mktemp("dinov2")
+    save_reference_dinov2(folder)
+    return str(folder)
 
 
 @pytest.fixture(scope="session")
@@ -90,13 +108,16 @@ def kernel_device(request):
     return "cuda" if request.param == "cuda" else "cpu"
 
 
-@pytest.fixture(scope="session", params=[tiny_config, tiny_mrt], ids=["Faster R-CNN", "Deformable DETR"])
+@pytest.fixture(
+    scope="session",
+    params=[tiny_config, tiny_mrt, tiny_dense],
+    ids=["Faster R-CNN", "Deformable DETR", "dense"],
+)
 def model_file(request, datasets, tmp_path_factory):
     """From a tiny run that was tested on `datasets`."""
     output = tmp_path_factory.mktemp("trained")
-    train(
-        request.param(
-            datasets | {"OUTPUT_DIR": str(output), "TEST.MODELS": "teacher", "SOLVER.BASE_LR": 0.003}
-        )
-    )
+    settings = {"OUTPUT_DIR": str(output), "TEST.MODELS": "teacher", "SOLVER.BASE_LR": 0.003}
+    if request.param is tiny_dense:  # whose scores start nearly tied
+        settings |= {"SOLVER.MAX_ITER": 100, "SOLVER.BASE_LR": 0.02, "TEACHER.BURN_IN": 1.0}
+    train(request.param(datasets | settings))
     return output / "model_final.pth"

@@ -182,6 +182,52 @@ def tiny_mrt(overrides=None):
     return load_config(ROOT / "configs/quick/mrt.yaml", as_overrides(TINY | TINY_DETR | (overrides or {})))
 
 
+def tiny_dense(overrides=None):
+    """The default recipe, on an untrained DINOv2 of two blocks."""
+    settings = {
+        "MODEL.WEIGHTS": "",
+        "MODEL.DINO.WIDTH": 64,
+        "MODEL.DINO.DEPTH": 2,
+        "MODEL.DENSE.NUM_CLASSES": 3,
+        "MODEL.DENSE.WIDTH": 16,
+        "MODEL.DENSE.FINE_WIDTH": 16,
+        "MODEL.DENSE.PIXEL_WIDTH": 8,
+        "MODEL.DENSE.SCORE_THRESH_TEST": 0.0,
+        "INPUT.VIEWS.SIZE": 56,
+        "INPUT.VIEWS.SOURCE_COUNT": 6,
+        "INPUT.VIEWS.TARGET_COUNT": 3,
+        "SOLVER.TARGET_IMS_PER_BATCH": 2,
+        "SELF_TRAINING.PSEUDO_THRESHOLD": 0.0,
+        "TEACHER.BURN_IN": 0.5,
+        "TEACHER.EMA": 0.5,
+        "TEST.CPU_AMP": False,
+    }
+    return load_config(ROOT / "configs/quick/default.yaml", as_overrides(TINY | settings | (overrides or {})))
+
+
+def save_reference_dinov2(folder, registers=0):
+    """Transformers' own model, with every tensor random. Returns it."""
+    import transformers
+
+    torch.manual_seed(0)
+    shape = {
+        "hidden_size": 128,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 4,
+        "image_size": 518,
+        "patch_size": 14,
+    }
+    if registers:
+        config = transformers.Dinov2WithRegistersConfig(**shape, num_register_tokens=registers)
+    else:
+        config = transformers.Dinov2Config(**shape)
+    model = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    model.save_pretrained(folder)
+    return model
+
+
 every_method = pytest.mark.parametrize(
     "base", [tiny_config, tiny_mrt, tiny_aldi], ids=["SOCCER", "MRT", "ALDI"]
 )

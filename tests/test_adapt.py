@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import OFFLINE, ROOT, assert_identical, tiny_config, tiny_mrt, write_coco
+from helpers import OFFLINE, ROOT, assert_identical, tiny_config, tiny_dense, tiny_mrt, write_coco
 
 from daod import DaodError, Predictor, load_config
 from daod.cli import main
@@ -22,8 +22,10 @@ from daod.recipes.catalog import RECIPES, choices, starting_config
 from daod.recipes.progress import Progress
 
 
-@pytest.mark.parametrize("method", ["default", "SOCCER", "mrt", "ALDI"])
-def test_adapt_trains_resumes_and_leaves_a_config_that_repeats_it(tmp_path, monkeypatch, capsys, method):
+@pytest.mark.parametrize("method", ["default", "rcnn", "SOCCER", "mrt", "ALDI"])
+def test_adapt_trains_resumes_and_leaves_a_config_that_repeats_it(
+    tmp_path, monkeypatch, capsys, method, tiny_dinov2
+):
     for seed, name in enumerate(("day", "night, 2027", "val")):
         write_coco(tmp_path / name, seed=seed)
     monkeypatch.chdir(tmp_path)
@@ -41,6 +43,8 @@ def test_adapt_trains_resumes_and_leaves_a_config_that_repeats_it(tmp_path, monk
         method,
         *OFFLINE,
     ]
+    if method == "default":
+        command[command.index("MODEL.WEIGHTS") + 1] = tiny_dinov2
     main(command)
     printed = capsys.readouterr().out
     assert "6 images of red, green, blue" in printed and "TEACHER.EMA" in printed and "AP50-red" in printed
@@ -64,7 +68,8 @@ def detections(model, image):
 
 
 @pytest.mark.parametrize(
-    ("base", "file"), [(tiny_config, "model_final.pth"), (tiny_mrt, "checkpoint_0000001.pth")]
+    ("base", "file"),
+    [(tiny_config, "model_final.pth"), (tiny_mrt, "checkpoint_0000001.pth"), (tiny_dense, "model_final.pth")],
 )
 def test_at_a_rate_of_zero_a_trained_model_keeps_its_detections(run_config, datasets, tmp_path, base, file):
     first = run_config({"SOLVER.MAX_ITER": 1, "DATASETS.RENAME": [["blue", "navy"]]}, base=base)
@@ -125,7 +130,7 @@ def test_a_missing_path_ends_in_one_line(tmp_path, capsys):
 def plan(datasets, monkeypatch):
     domains = load_domains(tiny_config(datasets))
 
-    def make(size, box, images=1000, method="default", gib=80, given=None):
+    def make(size, box, images=1000, method="rcnn", gib=80, given=None):
         monkeypatch.setattr(
             torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gib << 30)
         )
@@ -164,7 +169,7 @@ def test_schedule_and_batch_follow_the_data_and_the_device(plan):
         2000,
         20_000,
     ) and few.TEACHER.EMA < many.TEACHER.EMA
-    for method in RECIPES:
+    for method in RECIPES.keys() - {"default"}:
         large, small, cpu = (plan((1024, 2048), (9, 9), method=method, gib=gib) for gib in (140, 8, 0))
         assert (large.SOLVER.ACCUMULATION_STEPS, small.SOLVER.ACCUMULATION_STEPS) == (1, 8)
         assert (large.MODEL.RESNETS.DEPTH, cpu.MODEL.RESNETS.DEPTH) == (50, 18)
@@ -188,7 +193,7 @@ def test_the_results_table(tmp_path):
         ROOT / "configs/quick",
         "--runs",
         "rcnn_source_only",
-        "default",
+        "rcnn",
         "--targets",
         "night",
     ]
@@ -204,5 +209,5 @@ def test_the_results_table(tmp_path):
     rows = subprocess.check_output([*command, "--", *settings], text=True).splitlines()[-2:]
     assert [row.split()[1:6:2] for row in rows] == [
         ["rcnn_source_only", "night", "1"],
-        ["default", "night", "1"],
+        ["rcnn", "night", "1"],
     ]

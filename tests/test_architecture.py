@@ -20,7 +20,7 @@ ORDER = [
 
 def test_imports_run_one_way():
     edges = {
-        (package, node.module.partition(".")[0])
+        (package, (node.module or node.names[0].name).partition(".")[0])
         for package in ORDER
         for file in (ROOT / "daod" / package).rglob("*.py")
         for node in ast.walk(ast.parse(file.read_text()))

@@ -20,6 +20,7 @@ from helpers import (
     random_batch,
     random_boxes,
     tiny_config,
+    tiny_dense,
     tiny_mrt,
     write_coco,
 )
@@ -36,7 +37,11 @@ example = importlib.util.spec_from_file_location("extension", ROOT / "examples/e
 example.loader.exec_module(importlib.util.module_from_spec(example))
 
 RETINANET = {"MODEL.RETINANET.IN_FEATURES": ["p2", "p3"], "MODEL.RETINANET.SCORE_THRESH_TEST": 0.0}
-DETECTORS = {"PaddedRCNN": (tiny_config, {}), "DeformableDETR": (tiny_mrt, {})}
+DETECTORS = {
+    "PaddedRCNN": (tiny_config, {}),
+    "DeformableDETR": (tiny_mrt, {}),
+    "DenseDetector": (tiny_dense, {"INPUT.VIEWS.ENABLED": False, "INPUT.SOURCE_AUG.TARGET_STYLE_PROB": 0}),
+}
 
 
 @META_ARCH_REGISTRY.register()
@@ -144,7 +149,7 @@ def losses_with(detector, batch, **changes):
 def test_each_detector_weighs_labels_and_teaches_no_background_in_ignored_regions(name):
     base, settings = DETECTORS[name]
     detector = build_method(base(settings | {"MODEL.META_ARCHITECTURE": name})).detector
-    batch = random_batch([2, 3])
+    batch = random_batch([2, 3], size=(56, 56))
     full, halved = (losses_with(detector, batch, scores=batch.labels.valid * share) for share in (1.0, 0.5))
     torch.testing.assert_close(full, losses_with(detector, batch))
     for loss in full:
@@ -153,7 +158,7 @@ def test_each_detector_weighs_labels_and_teaches_no_background_in_ignored_region
         else:
             torch.testing.assert_close(halved[loss], full[loss] / 2)
 
-    empty = random_batch([0, 0])
+    empty = random_batch([0, 0], size=(56, 56))
     everywhere = torch.tensor([-99.0, -99, 199, 199]).expand(2, 1, 4)
     assert sum(losses_with(detector, empty, ignored=everywhere).values()) == 0
     assert_identical(losses_with(detector, empty, ignored=everywhere * 0), losses_with(detector, empty))

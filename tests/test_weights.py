@@ -216,7 +216,7 @@ def test_detr_keeps_its_rows_and_its_queries_when_it_gains_some():
 def test_the_users_own_config_file_wins_over_a_model_and_a_saved_one_does_not(tmp_path):
     weights = Weights("model", {}, config={"MODEL.FPN.OUT_CHANNELS": 8, "MODEL.ROI_BOX_HEAD.FC_DIM": 8})
     (tmp_path / "base.yaml").write_text(
-        f"_BASE_: {ROOT}/configs/quick/default.yaml\nMODEL:\n  FPN:\n    OUT_CHANNELS: 48\n"
+        f"_BASE_: {ROOT}/configs/quick/rcnn.yaml\nMODEL:\n  FPN:\n    OUT_CHANNELS: 48\n"
     )
     (tmp_path / "own.yaml").write_text("_BASE_: base.yaml")
     (tmp_path / "saved.yaml").write_text(load_config(tmp_path / "own.yaml").dump())

@@ -14,12 +14,11 @@ from scipy.stats import spearmanr
 from tabulate import tabulate
 
 from daod import load_config
-from daod.config import as_overrides, default_config
+from daod.config import as_overrides
 from daod.engine import train
-from daod.engine.selection import has_collapsed
 from daod.errors import reported
 
-RUNS = ["rcnn_source_only", "soccer", "soccer_no_inter", "aldi", "default", "detr_source_only", "mrt"]
+RUNS = ["rcnn_source_only", "soccer", "soccer_no_inter", "aldi", "rcnn", "detr_source_only", "mrt"]
 TARGETS = ["night", "fog"]
 
 
@@ -36,7 +35,6 @@ def trained(args: argparse.Namespace, run: str, seed: int, targets: list[str]) -
         "DATASETS.TARGET": () if "source_only" in run else str(train_sets[targets[0]]),
         "DATASETS.TEST": tuple(str(test_sets[target]) for target in targets),
         "TEST.MODELS": "teacher",
-        "TEACHER.SCORE_TOLERANCE": 1.0,  # the table is of final weights
         "OUTPUT_DIR": str(folder),
         "SEED": seed,
     }
@@ -55,7 +53,7 @@ def final_ap50(folder: Path) -> list[float]:
 
 
 def selection_quality(folder: Path) -> list[float]:
-    """The score's rank correlation with AP50, and what the selector and the last lose against the best."""
+    """The score's rank correlation with AP50, and what its choice and the last lose against the best."""
     lines = [json.loads(line) for line in (folder / "metrics.json").read_text().splitlines()]
     scores = {line["iteration"]: line["agreement"] for line in lines if "agreement" in line}
     truth = {
@@ -63,8 +61,7 @@ def selection_quality(folder: Path) -> list[float]:
     }
     truth[max(scores)] = final_ap50(folder)[0]
     score, ap50 = zip(*((scores[step], truth[step]) for step in sorted(scores) if step in truth), strict=True)
-    collapsed = has_collapsed(score[-1], max(score), default_config().TEACHER.SCORE_TOLERANCE)
-    chosen = score.index(max(score)) if collapsed else -1
+    chosen = score.index(max(score))
     return [spearmanr(score, ap50).statistic, max(ap50) - ap50[chosen], max(ap50) - ap50[-1]]
 
 
@@ -98,7 +95,7 @@ def main() -> None:
         "seed",
         "AP50",
         "rank correlation",
-        "lost by the selector",
+        "lost by its choice",
         "lost by the last",
     ]
     print(tabulate([*rows(parser.parse_args())], headers, "pipe", floatfmt=".2f"))

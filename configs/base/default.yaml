@@ -1,22 +1,39 @@
-# daod's own recipe, which `daod adapt` fits to the data: ALDI's stages and distillation, with source images
-# in the target's style and milder augmentation. docs/adapt.md gives the reasons.
-_BASE_: aldi.yaml
+# daod's own recipe, which `daod adapt` fits to the data: a dense detector on a frozen DINOv2, trained on
+# views of the source, then also on the source in the target's style and on the target. See docs/adapt.md.
 RECIPE: default recipe
 MODEL:
-  WEIGHTS: timm/resnet50.tv_in1k
+  META_ARCHITECTURE: SelfTraining
+  DETECTOR: DenseDetector
+  WEIGHTS: facebook/dinov2-small
+  BACKBONE: {NAME: DINOv2}
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
 INPUT:
-  SOURCE_AUG: {TARGET_STYLE_PROB: 0.6, JITTER_PROB: 0.5, GREY_PROB: 0.1, BLUR_PROB: 0.0}
-  TARGET_AUG: {GREY_PROB: 0.1, BLUR_PROB: 0.3, BLUR_SIGMA: [0.1, 1.0]}
+  FORMAT: RGB
+  MIN_SIZE_TEST: 560
+  MAX_SIZE_TEST: 1120
+  VIEWS: {ENABLED: true}
+  SOURCE_AUG: {TARGET_STYLE_PROB: 0.6, JITTER_PROB: 0.8, GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
+  TARGET_AUG: {JITTER_PROB: 0.8, GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
 SOLVER:
-  IMS_PER_BATCH: 8
-  ACCUMULATION_STEPS: 1
-  BASE_LR: 0.02
+  OPTIMIZER: Muon
+  IMS_PER_BATCH: 5
+  TARGET_IMS_PER_BATCH: 3
+  BASE_LR: 0.004
+  WEIGHT_DECAY: 0.2
+  WEIGHT_DECAY_BIAS: 0.0
+  STEPS: ()  # each stage lowers its own rate
+  WARMUP_FACTOR: 0.02
+  WARMUP_ITERS: 50
+  MAX_ITER: 2500
+  CHECKPOINT_PERIOD: 500
   CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
+  AMP: {ENABLED: true}
 TEACHER:
+  EMA: 0.992
   BURN_IN: 0.4
-ALDI:
-  PSEUDO_THRESHOLD: 0.5
-  BURN_IN_IMS_PER_BATCH: 0
-  ERASURES: []
-  MASK: {PATCH_SIZES: [8, 16], RATIO: 0.3}
-  LOSS_WEIGHTS: {SUPERVISED: 1.0}
+TEST:
+  MODELS: [teacher]
+  CPU_AMP: true
+VIS_PERIOD: 500
+SEED: 1

@@ -1,3 +1,12 @@
-# daod's own recipe for two CPU cores. Give the datasets on the command line.
-_BASE_: [../base/default.yaml, ../parts/quick_rcnn.yaml]
+# The default recipe for two CPU cores: views recur, so that the backbone sees each once. Give the datasets.
+_BASE_: ../base/default.yaml
+INPUT:
+  VIEWS: {SOURCE_COUNT: 3500, TARGET_COUNT: 1500}
+DATALOADER:
+  NUM_WORKERS: 0
+TEACHER:
+  LABELLED_IMAGES: 500
+  SCORE_IMAGES: 25
+TEST:
+  IMS_PER_BATCH: 1
 OUTPUT_DIR: output/quick_default

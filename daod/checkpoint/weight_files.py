@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from ..config import flatten
 from ..errors import DaodError
+from .dinov2 import from_dinov2, is_dinov2
 from .migrations import FORMAT_VERSION, migrated
 from .outside import (
     MSRA_INPUT,
@@ -27,6 +29,7 @@ from .outside import (
     is_converted_msra,
 )
 
+_HUB_FILE = "model.safetensors"
 _TORCH_SIGNATURES = (b"PK\x03\x04", b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19")  # a zip, or the format before 1.6
 
 
@@ -60,6 +63,9 @@ def read_weights(name: str) -> Weights:
     if "format_version" in content:
         return own_weights(name, content)
     tensors = _named_tensors(content)
+    if is_dinov2(tensors):
+        tensors, architecture = from_dinov2(tensors)
+        return Weights(name, tensors, TORCHVISION_INPUT, config=architecture)
     if "conv1_w" in tensors:
         tensors = from_caffe2(tensors)
         settings = caffe2_input(tensors)
@@ -105,20 +111,25 @@ def _fetch(name: str) -> Path:
     path = Path(name).expanduser()
     if path.is_file():
         return path
+    if (path / _HUB_FILE).is_file():
+        return path / _HUB_FILE
     on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not path.parent.exists()
     if "://" not in name and (not on_hub or path.suffix in (".pth", ".pt", ".pkl", ".safetensors")):
         raise DaodError(f"MODEL.WEIGHTS: no such file: {name}")
     try:
         if on_hub:
-            cached = huggingface_hub.try_to_load_from_cache(name, "model.safetensors")
+            cached = huggingface_hub.try_to_load_from_cache(name, _HUB_FILE)
             if isinstance(cached, str):
                 return Path(cached)
-            return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+            print(f"Downloading {name} from the Hugging Face Hub, once", file=sys.stderr, flush=True)
+            return Path(huggingface_hub.hf_hub_download(name, _HUB_FILE))
         return Path(PathManager.get_local_path(name))
     except Exception as error:  # each client has errors of its own
         reason = str(error).strip().partition("\n")[0]
+        address = f"https://huggingface.co/{name}/resolve/main/{_HUB_FILE}" if on_hub else "it"
         raise DaodError(
-            f"MODEL.WEIGHTS: cannot download {name} ({reason}); a local file works too"
+            f"MODEL.WEIGHTS: cannot download {name} ({reason}). Fetch {address} on another machine, "
+            "and end the command with MODEL.WEIGHTS and that file or its folder"
         ) from error
 
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-METHODS = ("default", "aldi", "soccer", "mrt")
+METHODS = ("default", "rcnn", "aldi", "soccer", "mrt")
 _MODEL_HELP = "a model_final.pth or a checkpoint"
 _THRESHOLD_HELP = "the least score; default: the model's own"
 _TRAIN_EXAMPLE = """example:
@@ -51,6 +51,7 @@ def _adapt(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--method", type=str.lower, choices=METHODS, default="default")
+    parser.add_argument("--minutes", type=float, metavar="N", help="fit the default recipe into this time")
     _add_overrides(parser, "config keys to set yourself")
 
 

@@ -17,7 +17,7 @@ from .keys import registered_parts
 from .loading import flatten, lookup
 
 _CHOICES: dict[str, list[Any]] = {
-    "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
+    "SOLVER.OPTIMIZER": ["SGD", "AdamW", "Muon"],
     "SOLVER.COMPILE": ["auto", "always", "never"],
     "INPUT.FORMAT": ["RGB", "BGR"],
     "INPUT.RANDOM_FLIP": ["horizontal", "vertical", "none"],
@@ -42,6 +42,7 @@ _REGISTRIES = {
 def validate(cfg: CfgNode) -> None:
     """Check the trainer's keys, and those of each registered part that has a `check_config`."""
     _check_numbers(cfg)
+    _check_views(cfg)
     for key, choices in _CHOICES.items():
         require_choice(cfg, key, choices)
     for key, registry in _REGISTRIES.items():
@@ -72,10 +73,18 @@ def _check_numbers(cfg: CfgNode) -> None:
         require_length(cfg, 4, f"{aug}.JITTER")
         require_length(cfg, 2, f"{aug}.BLUR_SIGMA")
     require_at_least(cfg, 0, "SOLVER.BASE_LR", "SOLVER.TARGET_IMS_PER_BATCH", "TEACHER.SCORE_IMAGES")
-    require_at_least(cfg, 0, "DATALOADER.NUM_WORKERS", "DATALOADER.MAX_BAD_IMAGES")
+    require_at_least(cfg, 0, "DATALOADER.NUM_WORKERS", "DATALOADER.MAX_BAD_IMAGES", "DATALOADER.CACHE_GIB")
     require_at_least(cfg, 1, "SOLVER.MAX_ITER", "SOLVER.IMS_PER_BATCH", "SOLVER.ACCUMULATION_STEPS")
     require_at_least(cfg, 1, "SOLVER.CHECKPOINT_PERIOD", "SOLVER.MAX_SKIPPED_STEPS")
-    require_at_least(cfg, 1, "TEST.IMS_PER_BATCH", "TEST.DETECTIONS_PER_IMAGE")
+    require_at_least(cfg, 1, "TEACHER.LABELLED_IMAGES", "TEST.IMS_PER_BATCH", "TEST.DETECTIONS_PER_IMAGE")
+
+
+def _check_views(cfg: CfgNode) -> None:
+    require_between(cfg, 28, 4096, "INPUT.VIEWS.SIZE")
+    require_between(cfg, 0.05, 20, "INPUT.VIEWS.SCALES")
+    require_length(cfg, 2, "INPUT.VIEWS.SCALES")
+    require_between(cfg, 0, 1, "INPUT.VIEWS.SHRINK_PROB", "INPUT.VIEWS.NEIGHBOUR_PROB")
+    require_at_least(cfg, 0, "INPUT.VIEWS.SOURCE_COUNT", "INPUT.VIEWS.TARGET_COUNT")
 
 
 def validate_batch(cfg: CfgNode, ranks: int) -> None:

@@ -58,11 +58,14 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # A training image that cannot be decoded is named and skipped. More than this many stop the run.
     cfg.DATALOADER.MAX_BAD_IMAGES = 10
 
+    # The most disk space that all runs' cached views and features may take. 0 caches nothing.
+    cfg.DATALOADER.CACHE_GIB = 16.0
+
     # Target images per step over all ranks; 0 means as many as SOLVER.IMS_PER_BATCH source images.
     cfg.SOLVER.TARGET_IMS_PER_BATCH = 0
     # Split each rank's batch into this many passes. The gradient stays the same and memory falls.
     cfg.SOLVER.ACCUMULATION_STEPS = 1
-    # "SGD" or "AdamW", whose first beta is SOLVER.MOMENTUM.
+    # "SGD"; "AdamW", whose first beta is SOLVER.MOMENTUM; or "Muon", which is AdamW but for hidden weights.
     cfg.SOLVER.OPTIMIZER = "SGD"
     # (module name, factor) pairs: parameters inside a module of that name learn at that share of the rate.
     cfg.SOLVER.LR_FACTORS = ()
@@ -80,6 +83,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEACHER.EMA = 0.9996
     # The share of SOLVER.MAX_ITER that trains on the source alone before the teacher is copied.
     cfg.TEACHER.BURN_IN = 0.0
+    # How many target images the teacher labels for a stage that keeps its labels.
+    cfg.TEACHER.LABELLED_IMAGES = 5000
     # At each checkpoint the teacher gets a label-free score on this many target images; 0 means never.
     cfg.TEACHER.SCORE_IMAGES = 200
     # If the last score is below the best by more than this share, the best teacher is saved as well.
@@ -91,12 +96,27 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEST.IMS_PER_BATCH = 4
     # Record scores, features and pictures before and after adaptation, and end with report.html.
     cfg.TEST.REPORT = True
-    # Test in mixed precision on a GPU. A CPU tests in fp32.
+    # Test in mixed precision: on a GPU, and on a CPU that has bf16.
     cfg.TEST.AMP = True
+    cfg.TEST.CPU_AMP = False
 
     # With INPUT.CROP.ENABLED: the share of images that is cropped, and short sides to resize to before.
     cfg.INPUT.CROP.PROB = 1.0
     cfg.INPUT.CROP.MIN_SIZES = ()
+
+    # Train on small squares around objects. Of the other INPUT keys they follow the test size and the flip.
+    views = cfg.INPUT.VIEWS = CfgNode()
+    views.ENABLED = False
+    # Their side in pixels, and the range of their scale, relative to the test size.
+    views.SIZE = 336
+    views.SCALES = (0.7, 1.4)
+    # The share of views that are shrunk further, until their object is small.
+    views.SHRINK_PROB = 0.35
+    # The share of views of a sparse image whose object is given a row of pasted neighbours.
+    views.NEIGHBOUR_PROB = 0.8
+    # How many views recur, so that they and a frozen backbone's features can be cached. 0: each is new.
+    views.SOURCE_COUNT = 0
+    views.TARGET_COUNT = 0
 
     # The student's photometric augmentation in each domain. The teacher sees none.
     for domain in ("SOURCE_AUG", "TARGET_AUG"):

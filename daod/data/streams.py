@@ -16,7 +16,7 @@ from .dataset import Dataset
 
 SOURCE, TARGET = "source", "target"
 _STREAM_NUMBERS = {SOURCE: 0, TARGET: 1}
-_MAX_ATTEMPTS = 100
+MAX_ATTEMPTS = 100
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _training_geometry(cfg: CfgNode) -> T.Augmentation:
 
 
 @functools.lru_cache(maxsize=8)
-def _permutation(seed: tuple[int, ...], length: int) -> np.ndarray:
+def shuffled(seed: tuple[int, ...], length: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(length)
 
 
@@ -116,9 +116,9 @@ class Stream:
             Its dataset, its index there, its pixels, and why any images before it were skipped.
         """
         epoch, offset = divmod(position, len(self.members))
-        order = _permutation((*self.seed, 0, epoch), len(self.members))
+        order = shuffled((*self.seed, 0, epoch), len(self.members))
         skipped: list[str] = []
-        for attempt in range(min(len(order), _MAX_ATTEMPTS)):
+        for attempt in range(min(len(order), MAX_ATTEMPTS)):
             number, image = self.members[order[(offset + attempt) % len(order)]]
             dataset = self.datasets[number]
             try:

@@ -12,8 +12,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import parameters_to_vector
 
 from ..checkpoint.saving import FINAL_MODEL, save_checkpoint
+from ..data.cache import FeatureCache, TensorCache
 from ..distributed import sum_over_ranks
+from ..modeling import DINOv2
 from .testing import score_detectors
+
+_LAST_RATE = 0.05  # of a stage that anneals
 
 
 def is_due(step: int, period: int) -> bool:
@@ -33,15 +37,44 @@ class OptimizerSchedule(HookBase):
         if stage.resets_optimizer and self.trainer.iter == stage.start:
             optimizer.state.clear()
         self.scheduler.last_epoch = self.trainer.iter
+        factor = stage.lr_factor * (self._annealing() if stage.anneals else 1)
         groups = optimizer.param_groups
         for group, rate in zip(groups, self.scheduler.get_lr(), strict=True):
-            group["lr"] = rate * stage.lr_factor
+            group["lr"] = rate * factor
         base_rate = groups[0]["lr"] * self.trainer.cfg.SOLVER.BASE_LR / (groups[0]["initial_lr"] or 1)
         self.trainer.storage.put_scalar("lr", base_rate, smoothing_hint=False)
 
+    def _annealing(self) -> float:
+        steps = self.trainer.stage_steps
+        share_left = (steps.stop - self.trainer.iter) / len(steps)
+        return min(_LAST_RATE + (1 - _LAST_RATE) * 2 * share_left, 1)
+
+
+class FeatureCaching(HookBase):
+    """If the source's views recur, a frozen backbone computes its features of each view and image once.
+
+    On a GPU that would be slower than computing them again.
+    """
+
+    def before_train(self) -> None:
+        trainer = self.trainer
+        views = trainer.cfg.INPUT.VIEWS
+        backbone = getattr(trainer.teacher, "backbone", None)
+        if (
+            views.ENABLED
+            and views.SOURCE_COUNT
+            and trainer.device.type == "cpu"
+            and isinstance(backbone, DINOv2)
+        ):
+            backbone.cache = FeatureCache(TensorCache.from_config(trainer.cfg), backbone)
+            trainer.student.detector.backbone.cache = backbone.cache
+
 
 class BatchNormStatistics(HookBase):
-    """Trainable batch norms get the mean statistics of all ranks, and forget those of a skipped step."""
+    """Trainable batch norms get the mean statistics of all ranks.
+
+    They forget those of a step that changes no weight: one that is skipped, or at a learning rate of 0.
+    """
 
     def before_train(self) -> None:
         norms = [module for module in self.trainer.student.modules() if isinstance(module, _BatchNorm)]
@@ -53,7 +86,8 @@ class BatchNormStatistics(HookBase):
     def after_step(self) -> None:
         if self.before is not None:
             mean = sum_over_ranks(parameters_to_vector(self.buffers)) / comm.get_world_size()
-            kept = mean if self.trainer.step_applied else self.before
+            has_learnt = self.trainer.step_applied and self.trainer.cfg.SOLVER.BASE_LR > 0
+            kept = mean if has_learnt else self.before
             torch._foreach_copy_(self.buffers, kept.split([len(buffer) for buffer in self.buffers]))
 
 
@@ -69,7 +103,7 @@ class TeacherUpdate(HookBase):
 
     def before_train(self) -> None:
         teacher, student = self.trainer.teacher, self.trainer.student.detector
-        pairs = {}  # by the teacher's tensor, since modules may share one
+        pairs: dict[torch.Tensor, torch.Tensor] = {}  # by the teacher's tensor, since modules may share one
         for own, other in zip(teacher.modules(), student.modules(), strict=True):
             if not isinstance(own, FrozenBatchNorm2d):
                 pairs |= dict(zip(own.buffers(recurse=False), other.buffers(recurse=False), strict=True))

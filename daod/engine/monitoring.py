@@ -2,13 +2,15 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.engine import HookBase
-from detectron2.utils.events import EventStorage, HistoryBuffer
+from detectron2.utils.events import CommonMetricPrinter, EventStorage, HistoryBuffer
 from PIL import Image
 from torch import Tensor
 
@@ -33,6 +35,22 @@ class RecentEvents(EventStorage):
         self._history: Any = defaultdict(lambda: HistoryBuffer(_REMEMBERED_STEPS))
 
 
+class MetricPrinter(CommonMetricPrinter):
+    """Detectron2's own would take the later, dearer steps for as fast as the last ones.
+
+    Args:
+        seconds_left: gives the estimate after a number of steps.
+    """
+
+    def __init__(self, max_iter: int, seconds_left: Callable[[int], float]) -> None:
+        super().__init__(max_iter)
+        self.max_iter = max_iter
+        self.seconds_left = seconds_left
+
+    def _get_eta(self, storage: EventStorage) -> str:
+        return str(timedelta(seconds=round(self.seconds_left(min(storage.iter + 1, self.max_iter)))))
+
+
 class PseudoLabelCounts(HookBase):
     """Logs each class's pseudo labels per target image, and warns when they vanish or explode."""
 
@@ -44,7 +62,7 @@ class PseudoLabelCounts(HookBase):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if trainer.stage.pseudo_labels:
+        if trainer.stage.is_taught:
             for inputs in trainer.inputs:
                 labels = inputs.target.labels
                 self.boxes.index_add_(0, labels.classes.flatten(), labels.valid.flatten().float())
@@ -59,7 +77,8 @@ class PseudoLabelCounts(HookBase):
             logger.info(
                 "Pseudo labels per image: %s", "  ".join(f"{n}: {rate:.2f}" for n, rate in rates.items())
             )
-            self._check(sum(rates.values()))
+            if not trainer.cfg.INPUT.VIEWS.ENABLED:  # which hold only a part of an image's objects
+                self._check(sum(rates.values()))
             self.boxes.zero_()
             self.images = 0
 

@@ -23,10 +23,10 @@ from ..layers.precision import autocast
 from ..modeling import BatchPredictor, Detector
 from ..report.page import write_report
 from ..report.run import REPORT_DATA
-from .stages import loaded_streams
+from .stages import needed_streams
 from .testing import short_names
+from .work import REPORT_IMAGES
 
-_FEATURE_IMAGES = 60
 _FEATURE_PIXELS = 80e6  # in each domain; huge images are fewer
 _PICTURES = 4
 _PICTURE_SIDE = 640
@@ -65,7 +65,7 @@ class ReportData(HookBase):
             "Versions": f"daod {version('daod')}, PyTorch {torch.__version__}",
         }
         source_only = not any(
-            "target" in loaded_streams(trainer.cfg, stage) for stage, span in trainer.schedule if span
+            "target" in needed_streams(trainer.cfg, stage) for stage, span in trainer.schedule if span
         )
         self._save("run", {"stages": stages, "source_only": source_only, "protocol": protocol})
 
@@ -113,13 +113,13 @@ class ReportData(HookBase):
         """[images, C]: the means of the backbone's last map, for a sample of the dataset."""
         cfg = self.trainer.cfg
         pixels_per_image = cfg.INPUT.MIN_SIZE_TEST * cfg.INPUT.MAX_SIZE_TEST or dataset.sizes.prod(1).mean()
-        count = int(np.clip(_FEATURE_PIXELS / pixels_per_image, 2, _FEATURE_IMAGES))
+        count = int(np.clip(_FEATURE_PIXELS / pixels_per_image, 2, REPORT_IMAGES))
         rows = []
         for example in chain.from_iterable(build_test_loader(cfg, spread_sample(dataset, count))):
-            pixels = (example["image"].to(self.trainer.device) - detector.pixel_mean) / detector.pixel_std
-            padded = ImageList.from_tensors([pixels], detector.backbone.size_divisibility).tensor
-            padded = padded.contiguous(memory_format=torch.channels_last)
             with autocast(self.trainer.device, self.trainer.half_dtype):
+                pixels = detector.pixels(*detector.padded_images([example]))
+                padded = ImageList.from_tensors(list(pixels), detector.backbone.size_divisibility).tensor
+                padded = padded.contiguous(memory_format=torch.channels_last)
                 *_, last_map = detector.backbone(padded).values()
             rows.append(last_map.float().mean((0, 2, 3)).cpu().numpy())
         return np.array([*chain.from_iterable(comm.all_gather(rows))])

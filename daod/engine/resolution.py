@@ -88,7 +88,7 @@ class _Images:
     def vanishing(self, cfg: CfgNode) -> np.ndarray:
         """[I] bool: where the objects shrink to a few pixels."""
         factors = scales(self.sizes, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
-        if not cfg.INPUT.CROP.ENABLED:
+        if not (cfg.INPUT.CROP.ENABLED or cfg.INPUT.VIEWS.ENABLED):
             in_training = scales(self.sizes, max(cfg.INPUT.MIN_SIZE_TRAIN), cfg.INPUT.MAX_SIZE_TRAIN)
             factors = np.minimum(factors, in_training)
         return (factors < _SHRINKING) & (self.object_sides * factors < _FEW_PIXELS)
@@ -151,9 +151,10 @@ def _settings_for(cfg: CfgNode, domains: Domains, short: int) -> dict[str, Any] 
     if pixels > inference_pixels(cfg.MODEL.DEVICE):
         return None
 
-    settings = {
-        "INPUT.MIN_SIZE_TEST": short,
-        "INPUT.MAX_SIZE_TEST": long,
+    settings: dict[str, Any] = {"INPUT.MIN_SIZE_TEST": short, "INPUT.MAX_SIZE_TEST": long}
+    if cfg.INPUT.VIEWS.ENABLED:  # which follow the test size
+        return settings
+    settings |= {
         "INPUT.MIN_SIZE_TRAIN": (short,),
         "INPUT.MAX_SIZE_TRAIN": long,
         "INPUT.MIN_SIZE_TRAIN_SAMPLING": "choice",

@@ -54,10 +54,10 @@ class TeacherSelection(HookBase):
     def after_step(self) -> None:
         trainer = self.trainer
         steps = trainer.iter + 1
-        if trainer.stage.pseudo_labels:
+        if trainer.stage.is_taught:
             due = is_due(trainer.iter, self.period) or steps == trainer.max_iter
         else:
-            due = trainer.stage_at(steps).pseudo_labels
+            due = trainer.stage_at(steps).is_taught
         if due:
             self._score_teacher(steps)
 

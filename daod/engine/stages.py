@@ -1,12 +1,13 @@
 """A method's stages laid out over a run, and the data that each of them takes."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 from detectron2.config import CfgNode
 
 from ..config import as_overrides
-from ..data import BadImages, Domains, StepBatches, Stream
+from ..data import BadImages, Dataset, Domains, StepBatches, Stream
 from ..data.streams import SOURCE, TARGET
+from ..data.views import ViewStream
 from ..errors import DaodError
 from ..methods import Stage
 from ..structures import Batch
@@ -29,12 +30,12 @@ def stage_config(cfg: CfgNode, stage: Stage) -> CfgNode:
 
 
 def style_probability(cfg: CfgNode, stage: Stage) -> float:
-    return cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB if SOURCE in stage.streams else 0.0
+    return stage_config(cfg, stage).INPUT.SOURCE_AUG.TARGET_STYLE_PROB if SOURCE in stage.streams else 0.0
 
 
-def loaded_streams(cfg: CfgNode, stage: Stage) -> tuple[str, ...]:
+def needed_streams(cfg: CfgNode, stage: Stage) -> tuple[str, ...]:
     """The stage's own streams, and the target if it only lends the source its style."""
-    if style_probability(stage_config(cfg, stage), stage) and TARGET not in stage.streams:
+    if style_probability(cfg, stage) and TARGET not in stage.streams:
         return (*stage.streams, TARGET)
     return stage.streams
 
@@ -42,7 +43,7 @@ def loaded_streams(cfg: CfgNode, stage: Stage) -> tuple[str, ...]:
 def require_streams(cfg: CfgNode, schedule: Schedule, domains: Domains) -> None:
     """Each stream that a stage asks for must have data, and no further set may go unused."""
     method = cfg.MODEL.META_ARCHITECTURE
-    asked = dict.fromkeys(name for stage, span in schedule if span for name in loaded_streams(cfg, stage))
+    asked = dict.fromkeys(name for stage, span in schedule if span for name in needed_streams(cfg, stage))
     for name in asked:
         if not domains.streams.get(name):
             lack = f"{_KEYS[name]} is empty" if name in _KEYS else f"DATASETS.STREAMS has no {name!r}"
@@ -53,14 +54,33 @@ def require_streams(cfg: CfgNode, schedule: Schedule, domains: Domains) -> None:
             raise DaodError(f"DATASETS.STREAMS names {name!r}, but {method} uses only {', '.join(asked)}")
 
 
+def _streams(cfg: CfgNode, stage: Stage, datasets: dict[str, list[Dataset]]) -> dict[str, Stream]:
+    """Views take the target's style in the loader. Whole images take it on the device, from its batch."""
+    if cfg.INPUT.VIEWS.ENABLED:
+        return {
+            name: ViewStream(cfg, name, datasets[name], datasets.get(TARGET, [])) for name in stage.streams
+        }
+    return {name: Stream(cfg, name, own) for name, own in datasets.items()}
+
+
 def batches_from(
-    start: int, schedule: Schedule, cfg: CfgNode, domains: Domains, size_divisibility: int
+    start: int,
+    schedule: Schedule,
+    cfg: CfgNode,
+    datasets_of: Callable[[Stage, str], list[Dataset]],
+    size_divisibility: int,
 ) -> Generator[dict[str, Batch], None, None]:
-    """For each step from `start` on, a batch from each of its stage's `loaded_streams`."""
+    """For each step from `start` on, its stage's batches by stream.
+
+    Args:
+        datasets_of: gives a stream's data. It is called when the stage's first batch is taken.
+    """
     bad_images = BadImages(cfg.DATALOADER.MAX_BAD_IMAGES)
     for stage, span in schedule:
         steps = range(max(span.start, start), span.stop)
         if steps:
             own = stage_config(cfg, stage)
-            streams = {name: Stream(own, name, domains.streams[name]) for name in loaded_streams(cfg, stage)}
+            streams = _streams(
+                own, stage, {name: datasets_of(stage, name) for name in needed_streams(cfg, stage)}
+            )
             yield from StepBatches(own, streams, size_divisibility).steps(steps, bad_images)

@@ -32,19 +32,23 @@ class StepPreparation:
         self.teacher = None if stage.burn_in else teacher
         self.pseudo_labels = pseudo_labels
         self.passes = cfg.SOLVER.ACCUMULATION_STEPS
-        self.style_probability = style_probability(cfg, stage)
-        self.augmentations = {
-            name: Photometric.from_config(augmentation_settings(cfg, name)) for name in stage.streams
-        }
+        self.style_probability = 0.0
+        self.augmentations = {}
+        if not cfg.INPUT.VIEWS.ENABLED:  # which the loader has augmented
+            self.style_probability = style_probability(cfg, stage)
+            for name in stage.streams:
+                self.augmentations[name] = Photometric.from_config(augmentation_settings(cfg, name))
 
     @torch.no_grad()
     def __call__(self, step: int, batches: dict[str, Batch]) -> list[StepInputs]:
-        """`batches` has one for each of `loaded_streams`. The result has one item for each pass."""
+        """One item for each pass, from the step's batches by stream."""
         if self.style_probability:
             batches = batches | {SOURCE: restyled(batches[SOURCE], batches[TARGET], self.style_probability)}
         chunks = {}
-        for name, augment in self.augmentations.items():
-            own = [augment(chunk) for chunk in batches[name].chunks(self.passes)]
+        for name in self.stage.streams:
+            own = batches[name].chunks(self.passes)
+            if name in self.augmentations:
+                own = [self.augmentations[name](chunk) for chunk in own]
             if name == TARGET and self.stage.pseudo_labels:
                 own = [replace(chunk, labels=self.pseudo_labels(chunk)) for chunk in own]
             chunks[name] = _with_mean_boxes(own)

@@ -16,15 +16,17 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase, TrainerBase, default_writers
 from detectron2.engine.hooks import IterationTimer, PeriodicWriter
 from detectron2.utils import comm
+from detectron2.utils.events import EventWriter
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint.saving import model_content, save_model
 from ..checkpoint.weight_files import Weights
 from ..checkpoint.weights import load_weights
-from ..data import Domains
+from ..data import Dataset, Domains
 from ..data.prefetch import DevicePrefetcher
 from ..data.statistics import class_statistics
+from ..data.streams import TARGET
 from ..distributed import sum_over_ranks
 from ..errors import DaodError, Stopped
 from ..evaluation import Score
@@ -42,6 +44,8 @@ from .report_data import ReportData
 from .selection import TeacherSelection
 from .stages import batches_from, lay_out, require_streams
 from .step_inputs import StepPreparation
+from .target_labels import TargetLabels
+from .work import TimeLeft, Work
 
 logger = logging.getLogger(__name__)
 
@@ -101,6 +105,7 @@ class Trainer(TrainerBase):
         self._stop_request = StopRequest()  # this rank's
         self.stop_signal = 0  # the one that all ranks agree on
         self.scores: dict[str, dict[str, Score]] = {}
+        self._target_labels = TargetLabels()
         self.register_hooks(self.build_hooks())
 
     def copy_student_to_teacher(self) -> None:
@@ -117,20 +122,24 @@ class Trainer(TrainerBase):
         main = comm.is_main_process()
         return [
             IterationTimer(),
+            hooks.FeatureCaching(),
             hooks.OptimizerSchedule(cfg, self.optimizer),
             hooks.BatchNormStatistics(),
             hooks.TeacherUpdate(cfg.TEACHER.EMA),
             *self.student.hooks(),
+            self._target_labels,
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
             TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES and self.domains.source else None,
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
-            PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter), monitoring.LOG_PERIOD)
-            if main
-            else None,
+            PeriodicWriter(self.build_writers(), monitoring.LOG_PERIOD) if main else None,
             ReportData() if cfg.TEST.REPORT else None,
         ]
+
+    def build_writers(self) -> list[EventWriter]:
+        _, *files = default_writers(self.cfg.OUTPUT_DIR, self.max_iter)
+        return [monitoring.MetricPrinter(self.max_iter, lambda steps: self.time_left.seconds(steps)), *files]
 
     def stage_at(self, step: int) -> Stage:
         return next(stage for stage, steps in self.schedule if min(step, self.max_iter - 1) in steps)
@@ -140,6 +149,10 @@ class Trainer(TrainerBase):
         return self.stage_at(self.iter)
 
     @property
+    def stage_steps(self) -> range:
+        return next(steps for stage, steps in self.schedule if stage is self.stage)
+
+    @property
     def logs_step(self) -> bool:
         """Whether the log is written after this step. Reading a tensor at other times makes the GPU wait."""
         return hooks.is_due(self.iter, monitoring.LOG_PERIOD) or self.iter + 1 == self.max_iter
@@ -147,6 +160,7 @@ class Trainer(TrainerBase):
     def train(self) -> None:
         """Run the remaining steps. After an error or a stop signal, no hook's `after_train` runs."""
         self.iter = self.start_iter
+        self.time_left = TimeLeft(Work.of(self.cfg, self.domains, self.schedule), self.start_iter)
         self.compiles = pays_to_compile(self.cfg, self.max_iter - self.start_iter)
         self.replays = step_replays(self.cfg, [*self.student.modules(), *self._hooks])
         with locked(self.cfg.OUTPUT_DIR), monitoring.RecentEvents(self.start_iter) as self.storage:
@@ -161,6 +175,7 @@ class Trainer(TrainerBase):
                         self._start_stage()
                     self.before_step()
                     self.run_step()
+                    self.time_left.step_ended(self.iter + 1)
                     self.after_step()
                     if self.stop_signal:
                         comm.synchronize()  # until the checkpoint is written
@@ -172,12 +187,16 @@ class Trainer(TrainerBase):
 
     def load_batches(self) -> Generator[dict[str, Batch], None, None]:
         return batches_from(
-            self.start_iter, self.schedule, self.cfg, self.domains, self.teacher.size_divisibility
+            self.start_iter, self.schedule, self.cfg, self._datasets_of, self.teacher.size_divisibility
         )
 
+    def _datasets_of(self, stage: Stage, stream: str) -> list[Dataset]:
+        if stage.fixed_labels and stream == TARGET:
+            return self._target_labels.datasets()
+        return self.domains.streams[stream]
+
     def _start_stage(self) -> None:
-        steps = next(steps for _, steps in self.schedule if self.iter in steps)
-        logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, steps.stop - 1)
+        logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, self.stage_steps.stop - 1)
         self._prepare_inputs = StepPreparation(self.cfg, self.stage, self.teacher, self._pseudo_labels)
         self.replays.clear()
 
@@ -202,7 +221,8 @@ class Trainer(TrainerBase):
         for parameter, gradient in result.gradients.items():  # each CUDA graph has its own
             parameter.grad = gradient
         started = time.perf_counter()
-        self._batches.fetch_ahead()
+        if self.stage_at(self.iter + 1) is self.stage:  # a hook may prepare the next stage's data
+            self._batches.fetch_ahead()
         self.storage.put_scalar("data_time", waited + time.perf_counter() - started)
         self._update(result.losses)
 

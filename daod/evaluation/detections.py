@@ -1,6 +1,7 @@
 """Running a detector over a dataset, and scoring it there."""
 
 import hashlib
+import math
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from tqdm import tqdm
 
 from ..config import as_overrides
 from ..data import Dataset, build_test_loader
 from ..data.fingerprints import image_fingerprints, label_fingerprints
 from ..methods import build_detector
-from ..modeling import BatchPredictor, Detector
+from ..modeling import BatchPredictor, DenseDetector, Detector
 from ..modeling.detr import DeformableDETR
 from .coco import Score, score_detections
 from .limits import detector_limits_for, fullest_image
@@ -21,15 +23,31 @@ from .limits import detector_limits_for, fullest_image
 Predict = Callable[[list[dict[str, Any]]], Any]  # such as a `BatchPredictor`
 
 
-def detect(cfg: CfgNode, predictor: Predict, dataset: Dataset) -> np.ndarray:
-    """Detections [n, 7], as `score_detections` takes them. Every rank must take part, and gets them all."""
+def detect(cfg: CfgNode, predictor: Predict, dataset: Dataset, task: str = "Detecting") -> np.ndarray:
+    """Detections [n, 7], as `score_detections` takes them. Every rank must take part, and gets them all.
+
+    Args:
+        task: the title of the progress bar, which appears if it takes a while.
+    """
     rows = [np.zeros((0, 7))]
+    share = math.ceil(len(dataset) / comm.get_world_size())
+    bar = tqdm(
+        desc=task,
+        total=share,
+        unit="image",
+        leave=False,
+        delay=10,
+        mininterval=2,
+        disable=not comm.is_main_process(),
+    )
     for inputs in build_test_loader(cfg, dataset):
         for example, result in zip(inputs, predictor(inputs), strict=True):
             found = result["instances"]
             image = np.full(len(found), example["index"])
             columns = (found.pred_classes, found.scores.float(), found.pred_boxes.tensor)
             rows.append(np.column_stack([image, *(column.numpy() for column in columns)]))
+        bar.update(len(inputs))
+    bar.close()
     detections = np.concatenate(comm.all_gather(np.concatenate(rows)))
     return detections[np.argsort(detections[:, 0], kind="stable")]
 
@@ -46,6 +64,8 @@ def _rebuilt(cfg: CfgNode, detector: Detector, settings: dict[str, int]) -> Dete
     cfg.merge_from_list(as_overrides(settings))
     copy = build_detector(cfg)
     copy.load_state_dict(detector.state_dict())
+    if isinstance(copy, DenseDetector):
+        copy.backbone = detector.backbone  # with its cache
     return copy
 
 
@@ -77,6 +97,6 @@ def score_detector(
             f"the detector has {cfg.MODEL.DETR.NUM_QUERIES}, too few for the {fullest_image(dataset)} "
             "objects of the fullest image; train it with a higher MODEL.DETR.NUM_QUERIES"
         )
-    detections = detect(cfg, BatchPredictor(cfg, detector), dataset)
+    detections = detect(cfg, BatchPredictor(cfg, detector), dataset, "Scoring")
     score = score_detections(dataset, detections, protocol)
     return replace(score, fingerprint=_fingerprint(dataset)), detections

@@ -47,7 +47,7 @@ def export(
     if output.suffix != ".onnx":
         raise DaodError(f"--output must end in .onnx, not {output}")
     threshold = checked_threshold(threshold)
-    predictor = Predictor(model, 0.0, [*overrides, "MODEL.DEVICE", "cpu"])
+    predictor = Predictor(model, 0.0, [*overrides, "MODEL.DEVICE", "cpu", "TEST.CPU_AMP", False])
     if threshold is None:
         threshold = predictor.usual_threshold
     if isinstance(predictor.detector, StockDetector):

@@ -4,6 +4,7 @@ from .aldi import ALDI
 from .build import build_detector, build_method
 from .method import Method, Stage, StepInputs, detector_config
 from .mrt import MRT
+from .self_training import SelfTraining
 from .soccer import SOCCER
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "MRT",
     "SOCCER",
     "Method",
+    "SelfTraining",
     "Stage",
     "StepInputs",
     "build_detector",

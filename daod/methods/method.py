@@ -23,8 +23,12 @@ class Stage:
         start: its first step.
         streams: each step gets a batch from these: "source", "target", or a name in DATASETS.STREAMS.
         pseudo_labels: the method's `pseudo_labels` gives the target's batch its labels.
+        fixed_labels: instead, the teacher labels whole target images once, as the stage starts. The method's
+            `fixed_labels` picks from its detections, and the target is then loaded like a labelled set.
         burn_in: the teacher does not exist yet. It starts from the student afterwards.
         lr_factor: on top of the solver's schedule.
+        anneals: the rate also falls, linearly to a twentieth, over the stage's second half.
+        cost: the time of one of its steps, relative to a step on the source alone, for estimates.
         input_overrides: (key, value) pairs that the loader and the augmentation use in this stage.
     """
 
@@ -36,6 +40,14 @@ class Stage:
     lr_factor: float = 1.0
     resets_optimizer: bool = False
     input_overrides: tuple[tuple[str, Any], ...] = ()
+    fixed_labels: bool = False
+    anneals: bool = False
+    cost: float = 1.0
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether the target has labels from the teacher."""
+        return self.pseudo_labels or self.fixed_labels
 
 
 @dataclass(frozen=True)
@@ -100,6 +112,14 @@ class Method(KeepsTensorNames):
 
     def pseudo_labels(self, teacher: Any, target: Batch) -> Labels:
         """What the teacher finds in the weak view. Needed if a stage asks for pseudo labels."""
+        raise NotImplementedError
+
+    def fixed_labels(self, detections: Tensor) -> Tensor:
+        """The rows to train on, for a stage with `fixed_labels`.
+
+        Args:
+            detections: [n, 7] on the CPU, with the columns image, class, score, x0, y0, x1, y1.
+        """
         raise NotImplementedError
 
     def hooks(self) -> list[HookBase]:

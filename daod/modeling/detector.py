@@ -1,5 +1,6 @@
 """What methods, the trainer and prediction ask of a detector."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -27,6 +28,11 @@ class Detector(nn.Module):
     pixel_std: Tensor
     input_format: str
     usual_threshold = 0.5
+
+    def set_input(self, pixel_mean: Sequence[float], pixel_std: Sequence[float], input_format: str) -> None:
+        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), persistent=False)
+        self.input_format = input_format
 
     def forward(self, inputs: Any) -> Any:
         return self.losses(inputs) if self.training else self.inference(inputs)

@@ -26,13 +26,14 @@ class BatchPredictor:
     """Maps a list of Detectron2 model inputs to their outputs, which are on the CPU.
 
     Args:
-        half_dtype: the type for mixed precision. By default TEST.AMP decides.
+        half_dtype: the type for mixed precision. By default TEST.AMP or TEST.CPU_AMP decides.
     """
 
     def __init__(self, cfg: CfgNode, detector: Detector, half_dtype: torch.dtype | None = None) -> None:
         self.detector = detector
         self.device = torch.device(cfg.MODEL.DEVICE)
-        if half_dtype is None and cfg.TEST.AMP and self.device.type == "cuda":
+        is_mixed = cfg.TEST.AMP if self.device.type == "cuda" else cfg.TEST.CPU_AMP
+        if half_dtype is None and is_mixed:
             half_dtype = autocast_dtype(self.device)
         self.half_dtype = half_dtype
         self.usual_threshold = detector.usual_threshold

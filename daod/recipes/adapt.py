@@ -1,14 +1,13 @@
 """A whole adaptation from datasets alone, with no config."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from tabulate import tabulate
 
 from ..checkpoint.outside import is_faster_rcnn
-from ..checkpoint.saving import FINAL_MODEL
 from ..checkpoint.settings import (
     configure,
     detector_name,
@@ -18,15 +17,15 @@ from ..checkpoint.settings import (
     with_settings,
 )
 from ..config import apply_overrides, as_overrides, default_config, load_config, lookup, validate
-from ..config.origin import RUN_CONFIG
 from ..data import Domains, load_domains
 from ..data.catalog import absolute
 from ..engine.fitting import object_limits
 from ..engine.output import open_run
 from ..engine.run import Start, read_start, trainer_from
 from ..errors import DaodError, Stopped
-from .catalog import DEFAULT, RECIPES, choices, starting_config
+from .catalog import DEFAULT, FASTER_RCNN, RECIPES, choices, starting_config
 from .progress import Progress
+from .summary import print_outcome, print_plan
 
 Datasets = str | Path | Sequence[str | Path]
 
@@ -44,6 +43,7 @@ def adapt(
     val: Datasets | None = None,
     method: str = DEFAULT,
     overrides: Sequence[Any] = (),
+    minutes: float | None = None,
 ) -> None:
     """Train into `output`, or go on with the run that is there.
 
@@ -53,11 +53,14 @@ def adapt(
         val: one or several labelled datasets that are only scored.
         method: the recipe's name.
         overrides: KEY VALUE pairs, which win over every choice.
+        minutes: the time to fit the default recipe into. A resumed run keeps its plan.
     """
     if method not in RECIPES:
         raise DaodError(f"the method must be one of {', '.join(RECIPES)}, not {method!r}")
     if not (source and target):
         raise DaodError("adapting needs a labelled source and a target")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise DaodError(f"--minutes must be a positive number, not {minutes}")
     settings = {
         "DATASETS.TRAIN": _entries(source),
         "DATASETS.TARGET": _entries(target),
@@ -71,27 +74,24 @@ def adapt(
         start = read_start(cfg, resume=True)
         if method == DEFAULT:
             method = _method_for(start, overrides)
+        if minutes and method != DEFAULT:
+            raise DaodError(f"--minutes fits only the default recipe: for {method}, set SOLVER.MAX_ITER")
         cfg = _with_classes_of(start, _recipe_config(method, overrides))
         domains = load_domains(cfg, start.classes)
-        cfg, chosen = _planned(cfg, method, start, domains)
-        _print_plan(cfg, method, domains, chosen)
+        cfg, chosen = _planned(cfg, method, start, domains, None if start.checkpoint else minutes)
+        print_plan(cfg, method, domains, chosen)
 
         trainer = trainer_from(cfg, start, domains)
         if trainer.start_iter:
             print(f"Resuming after {trainer.start_iter} steps", flush=True)
-        trainer.register_hooks([Progress(RECIPES[method].teaching_cost)])
+        trainer.register_hooks([Progress()])
         try:
             trainer.train()
         except Stopped:
             message = f"stopped and saved after {trainer.iter + 1} steps; the same command goes on from there"
             raise Stopped(message, trainer.stop_signal) from None
 
-    for scores in trainer.scores.values():
-        for score in scores.values():
-            print(score.table())
-    print(f"The detector is {Path(output, FINAL_MODEL)}; its training config is {Path(output, RUN_CONFIG)}")
-    if cfg.TEST.REPORT:
-        print(f"The report is {Path(output, 'report.html')}")
+    print_outcome(trainer, Path(output))
 
 
 def _entries(datasets: Datasets) -> tuple[str, ...]:
@@ -108,14 +108,15 @@ def _recipe_config(method: str, overrides: Sequence[Any]) -> CfgNode:
 
 
 def _method_for(start: Start, overrides: Sequence[Any]) -> str:
-    """The first recipe for the kind of detector that the run starts from."""
+    """The first recipe for the kind of detector that the run starts from. The default trains no backbone."""
     detector = trained_detector(start.weights) if start.weights else None
     if detector is None:
-        return DEFAULT
+        is_dinov2 = start.weights and start.weights.config.get("MODEL.BACKBONE.NAME") == "DINOv2"
+        return DEFAULT if is_dinov2 else FASTER_RCNN
     for name in RECIPES:
         if same_detector(detector, detector_name(_recipe_config(name, overrides))):
             return name
-    return DEFAULT
+    return FASTER_RCNN
 
 
 def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
@@ -132,7 +133,9 @@ def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
     )
 
 
-def _planned(cfg: CfgNode, method: str, start: Start, domains: Domains) -> tuple[CfgNode, dict[str, Any]]:
+def _planned(
+    cfg: CfgNode, method: str, start: Start, domains: Domains, minutes: float | None
+) -> tuple[CfgNode, dict[str, Any]]:
     """The config with the recipe's choices, and those choices."""
     cfg = configure(cfg, domains.classes, start.weights)
     fixed: dict[str, Any] = {}
@@ -146,16 +149,6 @@ def _planned(cfg: CfgNode, method: str, start: Start, domains: Domains) -> tuple
     elif start.weights and is_faster_rcnn(start.weights.tensors):
         fixed = dict(_ZOO_ANCHORS)
     fixed |= {key: lookup(cfg, key) for key in cfg.GIVEN_KEYS}
-    chosen = choices(cfg, method, domains, fixed)
+    chosen = choices(cfg, method, domains, fixed, minutes)
     apply_overrides(cfg, as_overrides(chosen))
     return cfg, chosen
-
-
-def _print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, Any]) -> None:
-    facts = {
-        "Source": f"{sum(map(len, domains.source))} images of {', '.join(domains.classes)}",
-        "Target": f"{sum(map(len, domains.target))} images",
-        "Method": f"{method}, ResNet-{cfg.MODEL.RESNETS.DEPTH}, on {cfg.MODEL.DEVICE}",
-    }
-    rows = [(name, str(value)) for name, value in (facts | chosen).items()]
-    print(tabulate(rows, disable_numparse=True), flush=True)

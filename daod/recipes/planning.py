@@ -52,12 +52,14 @@ class Plan:
         cfg: the config, which holds every choice as soon as it is made.
         domains: the data.
         fixed: values that stay: the user's, a trained model's, or those of the run that is resumed.
+        minutes: the time that the run may take, if the user has set one.
         chosen: the value of each key that a step has considered, fixed or not.
     """
 
     cfg: CfgNode
     domains: Domains
     fixed: Mapping[str, Any]
+    minutes: float | None = None
     chosen: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -82,6 +84,12 @@ def _lower_quartile_side(boxes: np.ndarray) -> float:
     return float(np.percentile(np.sqrt(boxes.prod(1)), 25))
 
 
+def long_side(plan: Plan, short: int) -> int:
+    """The limit that lets nearly all images have this short side."""
+    sizes = image_sizes(plan.domains.source + plan.domains.target)
+    return round(short * min(float(np.percentile(sizes.max(1) / sizes.min(1), 95)), _MAX_ELONGATION))
+
+
 def choose_input_size(plan: Plan) -> None:
     source, target = plan.domains.source, plan.domains.target
     sizes = image_sizes(source + target)
@@ -89,8 +97,7 @@ def choose_input_size(plan: Plan) -> None:
     wanted = np.clip(_SMALL_OBJECT / share_of_short_side, *plan.budget.short_sides)
     native = min(np.median(image_sizes(side).min(1)) for side in (source, target) if side)
     short = plan.choose("INPUT.MIN_SIZE_TEST", max(int(min(wanted, native)), _LEAST_SHORT_SIDE))
-    elongation = min(float(np.percentile(sizes.max(1) / sizes.min(1), 95)), _MAX_ELONGATION)
-    long = plan.choose("INPUT.MAX_SIZE_TEST", round(short * elongation))
+    long = plan.choose("INPUT.MAX_SIZE_TEST", long_side(plan, short))
 
     # A batch is padded to its largest image, so only a large one keeps its shape under scale jitter.
     batch = plan.choose("SOLVER.IMS_PER_BATCH", plan.cfg.SOLVER.IMS_PER_BATCH)
@@ -130,10 +137,15 @@ def choose_schedule(plan: Plan, length: float = 1.0) -> None:
     solver, budget = plan.cfg.SOLVER, plan.budget
     epoch = sum(map(len, plan.domains.source)) / solver.IMS_PER_BATCH
     usual_steps = np.clip(budget.epochs * epoch, *budget.steps)
-    steps = plan.choose("SOLVER.MAX_ITER", int(round(usual_steps * length, -2)))
-    plan.choose("SOLVER.WARMUP_ITERS", min(solver.WARMUP_ITERS, steps // 10))
-    plan.choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / 10))
-    plan.choose("TEACHER.EMA", round(max(1 - 12 / steps, 0.5), 5))
+    choose_steps(plan, int(round(usual_steps * length, -2)), solver.WARMUP_ITERS, checkpoints=10, averages=12)
+
+
+def choose_steps(plan: Plan, steps: int, warm_up: int, checkpoints: int, averages: int) -> None:
+    """The number of steps, and what follows it. The teacher averages over `steps / averages`."""
+    steps = plan.choose("SOLVER.MAX_ITER", steps)
+    plan.choose("SOLVER.WARMUP_ITERS", min(warm_up, steps // 10))
+    plan.choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / checkpoints))
+    plan.choose("TEACHER.EMA", round(max(1 - averages / steps, 0.5), 5))
 
 
 def choose_accumulation(plan: Plan, gib_per_megapixel: float) -> None:

@@ -6,10 +6,10 @@ import logging
 import os
 import zipfile
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from ..cache import cache_folder
 from ..dataset import Dataset, Problem
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def cached(
     key: str, label_files: Sequence[str], image_files: Sequence[str], read: Callable[[], Dataset]
 ) -> Dataset:
     """What `read` gives, reused until a label file changes or the list of images does."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "daod")
+    folder = cache_folder()
     path = folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()[:24]}.npz"
     fingerprint = _fingerprint(label_files, image_files)
     try:

@@ -98,7 +98,7 @@ class ALDI(Method):
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         return [
             Stage("averaged burn-in", 0, input_overrides=(("SOLVER.IMS_PER_BATCH", self.burn_in_batch),)),
-            Stage("distillation", burn_in, ("source", "target"), pseudo_labels=True),
+            Stage("distillation", burn_in, ("source", "target"), pseudo_labels=True, cost=2.4),
         ]
 
     def hooks(self) -> list[HookBase]:

@@ -162,5 +162,5 @@ class MRT(Method):
             ("loss_adv_decoder", self.discriminators.decoder, queries),
         ):
             if name in self.loss_weights:
-                losses[name] = domain_loss(discriminator(features), sources)  # type: ignore[operator]
+                losses[name] = domain_loss(discriminator(features), sources)  # type: ignore[arg-type]
         return losses

@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from ..method import Stage
 
 SOURCE_ONLY, MAE, TEACHING = "source-only", "MAE", "teaching"
+_COSTS = {SOURCE_ONLY: 1.0, MAE: 2.0, TEACHING: 2.8}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Schedule:
                     pseudo_labels=name == TEACHING,
                     burn_in=name != TEACHING,
                     lr_factor=plan.LR_FACTORS[index] * (cfg.SOLVER.GAMMA if epoch else 1),
+                    cost=_COSTS[name],
                     resets_optimizer=not epoch,
                     input_overrides=tuple(no_colour if name == SOURCE_ONLY else as_in_testing),
                 )

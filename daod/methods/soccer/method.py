@@ -115,7 +115,7 @@ class SOCCER(Method):
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         masks = self.num_views > 0
         streams = ("source", "target") if masks or self._uses("adv") else ("source",)
-        adaptation = Stage("adaptation", burn_in, streams, pseudo_labels=masks)
+        adaptation = Stage("adaptation", burn_in, streams, pseudo_labels=masks, cost=2.0 + self.num_views)
         return [Stage("burn-in", 0, burn_in=True), adaptation]
 
     def hooks(self) -> list[HookBase]:

@@ -92,9 +92,7 @@ class DeformableDETR(Detector):
         self.criterion = criterion
         self.dropout = dropout
         self.max_detections = max_detections
-        self.input_format = input_format
-        self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("pixel_std", torch.tensor(pixel_std).view(-1, 1, 1), persistent=False)
+        self.set_input(pixel_mean, pixel_std, input_format)
 
         width = sizes.width
         channels = [backbone.output_shape()[name].channels for name in in_features]

@@ -1,0 +1,76 @@
+"""Labelling the target once, for a stage that trains on those labels."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.engine import HookBase
+
+from ..data import Dataset
+from ..data.checks import spread_sample
+from ..evaluation.detections import detect
+from ..modeling import BatchPredictor
+
+logger = logging.getLogger(__name__)
+
+
+class TargetLabels(HookBase):
+    """Before a stage with `fixed_labels`, the teacher labels TEACHER.LABELLED_IMAGES of the target.
+
+    That stage's target stream then comes from `datasets`. The labels are part of each checkpoint.
+    """
+
+    def __init__(self) -> None:
+        self.labels: dict[str, Any] = {}  # the stage's first step, and each target set's detections [n, 7]
+
+    def before_step(self) -> None:
+        trainer = self.trainer
+        stage = trainer.stage
+        if not stage.fixed_labels or self.labels.get("start") == stage.start:
+            return
+        predictor = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype)
+        samples = self._samples()
+        found = [detect(trainer.cfg, predictor, sample, "Labelling the target") for sample in samples]
+        kept = [trainer.student.fixed_labels(torch.from_numpy(rows)) for rows in found]
+        self.labels = {"start": stage.start, "detections": kept}
+
+        classes = trainer.domains.classes
+        counts = torch.cat(kept)[:, 1].long().bincount(minlength=len(classes)) / sum(map(len, samples))
+        rates = "  ".join(f"{name}: {rate:.2f}" for name, rate in zip(classes, counts.tolist(), strict=True))
+        logger.info("The teacher has labelled the target. Boxes per image: %s", rates)
+
+    def _samples(self) -> list[Dataset]:
+        targets = self.trainer.domains.target
+        wanted = math.ceil(self.trainer.cfg.TEACHER.LABELLED_IMAGES / len(targets))
+        return [spread_sample(target, wanted) for target in targets]
+
+    def datasets(self) -> list[Dataset]:
+        """The labelled images of each target set."""
+        classes = self.trainer.domains.classes
+        pairs = zip(self._samples(), self.labels["detections"], strict=True)
+        return [_model_labelled(sample, rows.numpy(), classes) for sample, rows in pairs]
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.labels
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.labels = state
+
+
+def _model_labelled(images: Dataset, detections: np.ndarray, classes: Sequence[str]) -> Dataset:
+    boxes = detections[:, 3:]
+    return replace(
+        images,
+        classes=list(classes),
+        category_ids=list(range(1, len(classes) + 1)),
+        box_images=detections[:, 0].astype(np.int64),
+        box_classes=detections[:, 1].astype(np.int64),
+        boxes=boxes,
+        areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
+        crowd=np.zeros(len(boxes), dtype=bool),
+        difficult=np.zeros(len(boxes), dtype=bool),
+    )

@@ -1,0 +1,36 @@
+"""The parts of a frozen transformer that PyTorch is slow at on a CPU in bf16. They have no gradient there."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from . import native
+from .precision import autocast_dtype, half_type
+
+HEAD_WIDTH = 64
+
+
+def _takes_cpu_kernel(tensor: Tensor) -> bool:
+    in_bf16 = tensor.is_cpu and half_type(tensor) == autocast_dtype(tensor.device) == torch.bfloat16
+    return in_bf16 and not tensor.requires_grad
+
+
+def self_attention(qkv: Tensor) -> Tensor:
+    """[B, N, C] from each token's query, key and value, [B, N, 3 · C], with heads of 64 channels."""
+    if not (_takes_cpu_kernel(qkv) and native.has_kernels("cpu")):
+        queries, keys, values = qkv.unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4).unbind()
+        return F.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+    qkv = qkv.bfloat16().contiguous()
+    images, tokens, channels = qkv.shape
+    out = qkv.new_empty(images, tokens, channels // 3)
+    heads = out.shape[2] // HEAD_WIDTH
+    native.call_cpu("self_attention", qkv=qkv, out=out, images=images, tokens=tokens, heads=heads)
+    return out
+
+
+def linear_gelu(layer: nn.Linear, inputs: Tensor) -> Tensor:
+    """On a CPU in bf16, a GELU of its own would take twice as long as the matrix product."""
+    if not _takes_cpu_kernel(inputs) or layer.weight.requires_grad:
+        return F.gelu(layer(inputs))
+    operands = (tensor.bfloat16() for tensor in (inputs, layer.weight, layer.bias))
+    return torch.ops.mkldnn._linear_pointwise(*operands, "gelu", [], "none")

@@ -1,0 +1,62 @@
+"""The two stages and the step."""
+
+from typing import Any
+
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import Tensor
+
+from ...modeling import Detector
+from ...structures import Batch
+from ..method import Method, Stage, StepInputs
+from .config import add_self_training_config, check_self_training_config
+
+
+@META_ARCH_REGISTRY.register()
+class SelfTraining(Method):
+    """Trains any detector on the source, lets it label the target once, and then trains it on both.
+
+    The teacher labels whole, clean images. The student learns from crops at other scales and in other
+    colours, so it must find what the teacher would miss there. Fixed labels cannot drift into a collapse.
+
+    Args:
+        pseudo_threshold: the least score of a label.
+        source_stage_batch: images per step before the target joins, which takes a share of each step.
+    """
+
+    usual_detector = "DenseDetector"
+    add_config = staticmethod(add_self_training_config)
+    check_config = staticmethod(check_self_training_config)
+
+    @configurable
+    def __init__(self, *, detector: Detector, pseudo_threshold: float, source_stage_batch: int) -> None:
+        super().__init__(detector=detector)
+        self.pseudo_threshold = pseudo_threshold
+        self.source_stage_batch = source_stage_batch
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        source_batch = cfg.SOLVER.IMS_PER_BATCH
+        return {
+            **super().from_config(cfg),
+            "pseudo_threshold": cfg.SELF_TRAINING.PSEUDO_THRESHOLD,
+            "source_stage_batch": source_batch + (cfg.SOLVER.TARGET_IMS_PER_BATCH or source_batch),
+        }
+
+    def plan(self, steps: int, burn_in: int) -> list[Stage]:
+        """The first stage sees nothing of the target, so it ends with a true source-only detector."""
+        source_alone = (
+            ("SOLVER.IMS_PER_BATCH", self.source_stage_batch),
+            ("INPUT.SOURCE_AUG.TARGET_STYLE_PROB", 0.0),
+        )
+        return [
+            Stage("source-only", 0, input_overrides=source_alone, anneals=True),
+            Stage("self-training", burn_in, ("source", "target"), fixed_labels=True, anneals=True),
+        ]
+
+    def fixed_labels(self, detections: Tensor) -> Tensor:
+        return detections[detections[:, 2] >= self.pseudo_threshold]
+
+    def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
+        """One pass for both domains, so that batch norms learn statistics that fit both."""
+        return self.detector.losses(Batch.cat(list(inputs.batches.values())))

@@ -1,0 +1,67 @@
+"""What `daod adapt` prints before and after it trains."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from tabulate import tabulate
+
+from ..checkpoint.saving import FINAL_MODEL
+from ..checkpoint.settings import detector_name
+from ..config.origin import RUN_CONFIG
+from ..data import Domains, build_test_loader
+from ..data.cache import TensorCache
+from ..data.checks import spread_sample
+from ..engine import Trainer
+from ..modeling import BatchPredictor, DINOv2
+from .catalog import DEFAULT, FASTER_RCNN
+from .foundation import Estimator, cache_gib
+
+_TIMED_IMAGES = 4  # of which the first only warms up
+
+
+def print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, Any]) -> None:
+    backbone = cfg.MODEL.BACKBONE.NAME
+    if "resnet" in backbone:
+        backbone = f"ResNet-{cfg.MODEL.RESNETS.DEPTH}"
+    facts = {
+        "Source": f"{sum(map(len, domains.source))} images of {', '.join(domains.classes)}",
+        "Target": f"{sum(map(len, domains.target))} images",
+        "Method": f"{method}: {detector_name(cfg)} on {backbone}, on {cfg.MODEL.DEVICE}",
+        "Weights": cfg.MODEL.WEIGHTS or "none",
+    }
+    if method == DEFAULT and cfg.INPUT.VIEWS.ENABLED and backbone == "DINOv2":
+        if gib := cache_gib(cfg, domains):
+            facts["Cache"] = f"up to {gib:.1f} GiB in {TensorCache.from_config(cfg).folder}"
+        minutes = max(Estimator(cfg, domains).minutes(cfg), 1)
+        facts["Time"] = f"about {minutes:.0f} min for the whole run, less what is cached"
+    rows = [(name, str(value)) for name, value in (facts | chosen).items()]
+    print(tabulate(rows, disable_numparse=True), flush=True)
+
+
+def print_outcome(trainer: Trainer, output: Path) -> None:
+    for scores in trainer.scores.values():
+        for score in scores.values():
+            print(score.table())
+    print(f"The detector is {output / FINAL_MODEL}; its training config is {output / RUN_CONFIG}")
+    if trainer.cfg.TEST.REPORT:
+        print(f"The report is {output / 'report.html'}")
+    milliseconds = 1000 * _seconds_per_image(trainer)
+    print(f"It takes {milliseconds:.0f} ms per image on {trainer.device}")
+    if isinstance(trainer.teacher.backbone, DINOv2):
+        print(f"--method {FASTER_RCNN} trains a faster, less accurate one")
+
+
+def _seconds_per_image(trainer: Trainer) -> float:
+    _, detector = trainer.delivered()
+    if isinstance(detector.backbone, DINOv2):
+        detector.backbone.cache = None
+    predictor = BatchPredictor(trainer.cfg, detector)
+    times = []
+    for inputs in build_test_loader(trainer.cfg, spread_sample(trainer.domains.target[0], _TIMED_IMAGES)):
+        for example in inputs:
+            started = time.perf_counter()
+            predictor([example])
+            times.append(time.perf_counter() - started)
+    return min(times)
