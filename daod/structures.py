@@ -153,7 +153,8 @@ class Labels(Rows):
         covered = self.valid.new_zeros(len(self), boxes.shape[-2])
         if self.ignored is None:
             return covered
-        low, high = boxes[..., None, :2], boxes[..., None, 2:]
+        low = boxes[..., None, :2]
+        high = boxes[..., None, 2:]
         half_area = (high - low).prod(-1) / 2
         for regions in self.ignored[:, None].split(_REGIONS_AT_ONCE, 2):
             common = (high.minimum(regions[..., 2:]) - low.maximum(regions[..., :2])).clamp(min=0)

@@ -207,7 +207,7 @@ def tiny_dense(overrides=None):
 
 def save_reference_dinov2(folder, registers=0):
     """Transformers' own model, with every tensor random. Returns it."""
-    import transformers
+    transformers = pytest.importorskip("transformers")
 
     torch.manual_seed(0)
     shape = {

@@ -48,7 +48,7 @@ def test_features_equal_the_references(tmp_path, registers):
 
 
 def test_the_published_weights_give_the_references_features():
-    import transformers
+    transformers = pytest.importorskip("transformers")
 
     try:
         backbone = backbone_of("facebook/dinov2-small")

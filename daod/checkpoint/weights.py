@@ -104,7 +104,8 @@ def _more_queries(given: dict[str, Tensor], state: dict[str, Tensor]) -> dict[st
     """For images with more objects than DETR has queries: the trained queries, then fresh ones."""
     if _QUERIES not in given:
         return {}
-    trained, fresh = given[_QUERIES], state[_QUERIES]
+    trained = given[_QUERIES]
+    fresh = state[_QUERIES]
     if len(trained) >= len(fresh) or trained.shape[1:] != fresh.shape[1:]:
         return {}
     logger.warning("%d queries start afresh beside the %d trained", len(fresh) - len(trained), len(trained))
@@ -151,7 +152,8 @@ def _class_rows(key: str, old: Tensor, fresh: Tensor, old_count: int, sources: l
     # The rows are [anchors, classes, values], and under a softmax one more for the background.
     values = 4 if "bbox_pred" in key else 1
     anchors = 1 if "box_predictor" in key else len(old) // old_count
-    old_rows, new_rows = anchors * old_count * values, anchors * count * values
+    old_rows = anchors * old_count * values
+    new_rows = anchors * count * values
     lengths = (old_rows + int(has_background), new_rows + int(has_background))
     if (len(old), len(fresh)) != lengths or old.shape[1:] != fresh.shape[1:]:
         return old  # which does fit if it is one box for all classes

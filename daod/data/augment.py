@@ -25,7 +25,9 @@ def grey(images: Tensor) -> Tensor:
 
 def blend(images: Tensor, valid: Tensor, factors: Tensor, kinds: Tensor) -> Tensor:
     """Scale each image's brightness (kind 0), contrast (1) or saturation (2). Values are in [0, 1]."""
-    factors, kinds, luma = factors.view(-1, 1, 1, 1), kinds.view(-1, 1, 1, 1), grey(images)
+    factors = factors.view(-1, 1, 1, 1)
+    kinds = kinds.view(-1, 1, 1, 1)
+    luma = grey(images)
     mean = (luma * valid).sum((2, 3), keepdim=True) / valid.sum((2, 3), keepdim=True)
     neutral = torch.addcmul(mean * (kinds == 1), luma, kinds == 2)
     return torch.lerp(neutral, images, factors).clamp_(0, 1)

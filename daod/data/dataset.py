@@ -18,6 +18,8 @@ from .images import read_image
 
 
 class Problem(NamedTuple):
+    """Something wrong with one file of a dataset."""
+
     file: str
     message: str
     fatal: bool = True  # otherwise the reader has dealt with it, as the message says

@@ -15,7 +15,8 @@ _MISSING_GREY = 128
 
 def _header(content: bytes) -> tuple[int, bool]:
     """Where the pixels' data starts, which is after any thumbnail, and whether they are progressive."""
-    position, progressive = len(START), False
+    position = len(START)
+    progressive = False
     while (position := content.find(b"\xff", position)) >= 0 and position + 1 < len(content):
         marker = content[position + 1]
         if marker == _START_OF_SCAN:

@@ -29,7 +29,8 @@ def to_8_bits(levels: np.ndarray, no_data: float = math.nan) -> np.ndarray:
         if high - low >= _LEAST_PHOTO_CONTRAST << shift:
             return np.minimum(levels >> shift, 255).astype(np.uint8)
     if high == low:  # all but a few pixels are alike, and those few are the picture
-        low, high = measured[0].item(), measured[-1].item()
+        low = measured[0].item()
+        high = measured[-1].item()
 
     clipped = np.where(present, levels.astype(exact).clip(low, high), low)
     return ((clipped - low) / ((high - low) or 1) * 255).round().astype(np.uint8)
@@ -45,6 +46,7 @@ def _without_markers(ordered: np.ndarray) -> np.ndarray:
     if len(distinct) < 4:
         return ordered
     outermost = min(max(len(distinct) // 1000, 2), len(distinct) // 4)
-    low, high = distinct[outermost], distinct[-1 - outermost]
+    low = distinct[outermost]
+    high = distinct[-1 - outermost]
     reach = high - low
     return ordered[(ordered >= low - reach) & (ordered <= high + reach)]

@@ -23,7 +23,11 @@ logger = logging.getLogger(__name__)
 
 
 class BadImages:
-    """Names each unreadable training image once, and stops the run when there are too many."""
+    """Names each unreadable training image once, and stops the run when there are too many.
+
+    Args:
+        limit: how many different images may be unreadable.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit = limit

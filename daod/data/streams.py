@@ -14,7 +14,8 @@ from ..errors import DaodError, some_of
 from .cropping import CropAroundObjects
 from .dataset import Dataset
 
-SOURCE, TARGET = "source", "target"
+SOURCE = "source"
+TARGET = "target"
 _STREAM_NUMBERS = {SOURCE: 0, TARGET: 1}
 MAX_ATTEMPTS = 100
 

@@ -22,13 +22,17 @@ _NOISE_SAMPLES = 48  # along each side
 
 @compiled
 def _luma_and_chroma(images: Tensor) -> Tensor:
-    red, green, blue = images[:, 0] / 255, images[:, 1] / 255, images[:, 2] / 255
+    red = images[:, 0] / 255
+    green = images[:, 1] / 255
+    blue = images[:, 2] / 255
     luma = (red + green + blue) / 3
     return torch.stack([luma, red - luma, blue - luma], 1)
 
 
 def _to_rgb(planes: Tensor) -> Tensor:
-    luma, red, blue = planes[:, 0], planes[:, 1], planes[:, 2]
+    luma = planes[:, 0]
+    red = planes[:, 1]
+    blue = planes[:, 2]
     return torch.stack([luma + red, luma - red - blue, luma + blue], 1).clamp(0, 1)
 
 
@@ -67,7 +71,8 @@ class _Look:
 
     @staticmethod
     def of(batch: Batch) -> "_Look":
-        grid, planes = _Grid.over(batch), _luma_and_chroma(batch.images)
+        grid = _Grid.over(batch)
+        planes = _luma_and_chroma(batch.images)
         smooth = blur(planes, inside(batch.sizes, *planes.shape[2:]), planes.new_ones(len(batch)), radius=2)
         colour = grid.means(smooth)
         bands = smooth - grid.spread(colour), planes - smooth
@@ -86,7 +91,8 @@ def restyled(source: Batch, target: Batch, probability: float) -> Batch:
     """The source with that share of its images moved, by half the way or more, to their target partners."""
     partners = torch.arange(len(source), device=source.sizes.device) % len(target)
     target = target.map(lambda tensor: tensor[partners])
-    own, wanted = _Look.of(source), _Look.of(target)
+    own = _Look.of(source)
+    wanted = _Look.of(target)
     coin, draw = keyed_uniform(source.keys, "style", 2, 1, 1, 1).unbind(1)
     strength = (0.5 + 0.75 * draw).clamp(max=1) * (coin < probability)
 

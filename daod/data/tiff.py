@@ -15,6 +15,8 @@ _GDAL_NODATA = 42113
 
 
 class Tags(NamedTuple):
+    """What a TIFF's header says about its first picture."""
+
     height: int
     width: int
     orientation: int
@@ -30,7 +32,8 @@ def read_tags(file: BinaryIO) -> Tags:
     file.seek(tags.next)
     tags.load(file)
 
-    height, width = tags.get(tiff.IMAGELENGTH), tags.get(tiff.IMAGEWIDTH)
+    height = tags.get(tiff.IMAGELENGTH)
+    width = tags.get(tiff.IMAGEWIDTH)
     if not (isinstance(height, int) and isinstance(width, int)):
         raise ValueError("it is cut short, or its header is damaged")
     offsets = tags.get(tiff.STRIPOFFSETS) or tags.get(tiff.TILEOFFSETS, ())

@@ -117,7 +117,8 @@ class ViewStream(Stream):
                 skipped.append(str(error))
             else:
                 is_object = scene.classes != IGNORED
-                boxes, ignored = scene.boxes[is_object], scene.boxes[~is_object]
+                boxes = scene.boxes[is_object]
+                ignored = scene.boxes[~is_object]
                 return Example(scene.pixels, boxes, scene.classes[is_object], ignored, key, skipped)
         raise DaodError(f"{len(skipped)} training images in a row cannot be read: {some_of(skipped, 2)}")
 
@@ -183,7 +184,9 @@ def _objects_and_odds(datasets: Sequence[Dataset]) -> tuple[np.ndarray, np.ndarr
 
     An object of a rare class has better odds, and so has one with few others that would share its views.
     """
-    objects, classes, company = [], [], []
+    objects = []
+    classes = []
+    company = []
     for number, dataset in enumerate(datasets):
         rows = np.flatnonzero(~dataset.crowd)
         images = dataset.box_images[rows]

@@ -14,6 +14,8 @@ from ..errors import DaodError
 
 
 class Prefetched(torch.utils.data.Dataset):
+    """Items that worker processes load ahead. A subclass defines `load`, and its users call `iterate`."""
+
     def load(self, index: Any) -> Any:
         raise NotImplementedError
 

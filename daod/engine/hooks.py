@@ -102,7 +102,8 @@ class TeacherUpdate(HookBase):
         self.keep = keep
 
     def before_train(self) -> None:
-        teacher, student = self.trainer.teacher, self.trainer.student.detector
+        teacher = self.trainer.teacher
+        student = self.trainer.student.detector
         pairs: dict[torch.Tensor, torch.Tensor] = {}  # by the teacher's tensor, since modules may share one
         for own, other in zip(teacher.modules(), student.modules(), strict=True):
             if not isinstance(own, FrozenBatchNorm2d):
@@ -126,7 +127,11 @@ class TeacherUpdate(HookBase):
 
 
 class Checkpoints(HookBase):
-    """Saves the training state periodically, on a stop signal and at the end; then the final model."""
+    """Saves the training state periodically, on a stop signal and at the end; then the final model.
+
+    Args:
+        period: in steps.
+    """
 
     def __init__(self, period: int) -> None:
         self.period = period
@@ -143,7 +148,11 @@ class Checkpoints(HookBase):
 
 
 class Evaluation(HookBase):
-    """Scores the networks in TEST.MODELS. The scores choose nothing."""
+    """Scores the networks in TEST.MODELS. The scores choose nothing.
+
+    Args:
+        period: in steps; 0 scores only at the end.
+    """
 
     def __init__(self, period: int) -> None:
         self.period = period

@@ -17,6 +17,8 @@ MANIFEST = "training_data.json"
 
 
 class Entry(NamedTuple):
+    """One training image."""
+
     file: str
     image: int  # fingerprints
     labels: int

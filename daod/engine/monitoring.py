@@ -101,7 +101,11 @@ class PseudoLabelCounts(HookBase):
 
 
 class Pictures(HookBase):
-    """Sends the step's first images, with their labels, to TensorBoard and OUTPUT_DIR/pictures."""
+    """Sends the step's first images, with their labels, to TensorBoard and OUTPUT_DIR/pictures.
+
+    Args:
+        period: in steps.
+    """
 
     def __init__(self, period: int) -> None:
         self.period = period

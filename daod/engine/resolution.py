@@ -74,7 +74,9 @@ class _Images:
 
     @staticmethod
     def of(source: Sequence[Dataset]) -> "_Images":
-        files, sizes, medians = [], [], []
+        files = []
+        sizes = []
+        medians = []
         for dataset in source:
             trained = dataset.select_boxes(~dataset.crowd)
             sides = np.sqrt((trained.boxes[:, 2:] - trained.boxes[:, :2]).prod(1))

@@ -75,7 +75,8 @@ def _on_frozen_features(cfg: CfgNode, domains: Domains, schedule: Schedule) -> W
     for stage, span in schedule:
         own = stage_config(cfg, stage)
         for stream in stage.streams if span else ():
-            batch, count = batch_size(own, stream), view_count(own, stream)
+            batch = batch_size(own, stream)
+            count = view_count(own, stream)
             styled = style_probability(cfg, stage) if stream == SOURCE else 0.0
             new_plain = 0.0 if stream == SOURCE and count and has_cached_source else 1 - styled
             new_views = size * _SMALL_DINO_ON_A_VIEW * (new_plain + _STYLE * styled)

@@ -71,7 +71,8 @@ class CocoWriter:
         rows = zip(found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), strict=True)
         for box, score, class_index in rows:
             x0, y0, x1, y1 = (round(value, 2) for value in box)
-            box_width, box_height = round(x1 - x0, 2), round(y1 - y0, 2)
+            box_width = round(x1 - x0, 2)
+            box_height = round(y1 - y0, 2)
             self.annotations.add(
                 {
                     "image_id": self.images.count,

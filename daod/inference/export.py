@@ -77,7 +77,8 @@ class _Network(nn.Module):
     def forward(self, pixels: Tensor, sizes: Tensor, original: Tensor) -> tuple[Tensor, ...]:
         found = self.detector.detections(pixels, sizes)
         assert found.scores is not None
-        scores, classes = found.scores[0], found.classes[0]
+        scores = found.scores[0]
+        classes = found.classes[0]
         scale = (original / sizes[0]).flip(0).repeat(2)
         far_corner = original.flip(0).repeat(2)
         boxes = (found.boxes[0] * scale).clamp(min=0).minimum(far_corner)
@@ -141,7 +142,8 @@ def _traced(network: _Network, multiple: int) -> onnx.ModelProto:
 
 def _graph(predictor: Predictor, threshold: float) -> onnx.ModelProto:
     """From an image to `_Network`'s outputs."""
-    sizes, multiple = predictor.cfg.INPUT, int(predictor.detector.size_divisibility)
+    sizes = predictor.cfg.INPUT
+    multiple = int(predictor.detector.size_divisibility)
     network = _traced(_Network(predictor.detector, threshold), multiple)
     before = onnx.helper.make_model(
         onnx_input.input_graph(sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST, multiple),

@@ -18,7 +18,8 @@ def avoid_constant_numerators(graph: onnx.GraphProto) -> None:
         elif node.op_type == "Div" and node.input[0] in constants:
             nodes += _division(node.input[0], node.input[1], node.output[0])
         elif node.op_type == "Reciprocal":
-            one, typed_one = f"{node.output[0]}/one", f"{node.output[0]}/typed_one"
+            one = f"{node.output[0]}/one"
+            typed_one = f"{node.output[0]}/typed_one"
             nodes.append(make_node("Constant", [], [one], value_float=1.0))
             nodes.append(make_node("CastLike", [one, node.input[0]], [typed_one]))
             nodes += _division(typed_one, node.input[0], node.output[0])

@@ -83,6 +83,9 @@ class Method(KeepsTensorNames):
 
     A subclass may have the static methods `add_config(cfg)` and `check_config(cfg)` for keys of its own.
 
+    Args:
+        detector: the network that it trains, and that the teacher averages.
+
     Attributes:
         usual_detector: what it holds if MODEL.DETECTOR is empty.
         needed_detector: the class that MODEL.DETECTOR must derive from, if any.
@@ -146,7 +149,8 @@ def method_class(cfg: CfgNode) -> type[Method]:
 
 
 def _detector_name(cfg: CfgNode) -> str:
-    architecture, method = cfg.MODEL.META_ARCHITECTURE, method_class(cfg)
+    architecture = cfg.MODEL.META_ARCHITECTURE
+    method = method_class(cfg)
     if method is Method:
         if cfg.MODEL.DETECTOR not in ("", architecture):
             raise DaodError(

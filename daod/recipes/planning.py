@@ -91,7 +91,8 @@ def long_side(plan: Plan, short: int) -> int:
 
 
 def choose_input_size(plan: Plan) -> None:
-    source, target = plan.domains.source, plan.domains.target
+    source = plan.domains.source
+    target = plan.domains.target
     sizes = image_sizes(source + target)
     share_of_short_side = _lower_quartile_side(box_sizes(source, short=1, long=int(sizes.max())))
     wanted = np.clip(_SMALL_OBJECT / share_of_short_side, *plan.budget.short_sides)
@@ -134,7 +135,8 @@ def choose_limits(plan: Plan) -> None:
 
 def choose_schedule(plan: Plan, length: float = 1.0) -> None:
     """`length` is a factor on the number of steps."""
-    solver, budget = plan.cfg.SOLVER, plan.budget
+    solver = plan.cfg.SOLVER
+    budget = plan.budget
     epoch = sum(map(len, plan.domains.source)) / solver.IMS_PER_BATCH
     usual_steps = np.clip(budget.epochs * epoch, *budget.steps)
     choose_steps(plan, int(round(usual_steps * length, -2)), solver.WARMUP_ITERS, checkpoints=10, averages=12)

@@ -60,7 +60,8 @@ def _refuse_two_folders(labels: Path, names: Sequence[str]) -> None:
     here = ImageFolder(labels.parent)
     inner = ImageFolder(labels.parent / "images")
     if all(here.has_exactly(name) and inner.has_exactly(name) for name in names):
-        first, second = here.exact(names[0]), inner.exact(names[0])
+        first = here.exact(names[0])
+        second = inner.exact(names[0])
         if not filecmp.cmp(first, second, shallow=False):
             raise DaodError(
                 f"{labels}: {names[0]} could be {first} or {second}; write {labels}::IMAGE_FOLDER"

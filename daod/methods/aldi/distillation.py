@@ -26,7 +26,8 @@ def anchor_distillation(
 
 def roi_distillation(student: BoxOutputs, teacher: BoxOutputs, valid: Tensor) -> dict[str, Tensor]:
     entropy = -(teacher.logits.softmax(-1) * student.logits.log_softmax(-1)).sum(-1)
-    best, background = teacher.logits.argmax(-1), teacher.logits.shape[-1] - 1
+    best = teacher.logits.argmax(-1)
+    background = teacher.logits.shape[-1] - 1
     classes = best.clamp(max=background - 1)
     distance = (student.deltas_of(classes) - teacher.deltas_of(classes)).abs().sum(-1)
     return {

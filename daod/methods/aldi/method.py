@@ -115,14 +115,16 @@ class ALDI(Method):
         return {"masked": target.student_view * self.masking(target.keys, *target.images.shape[2:])[0]}
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        source, target = inputs.source, inputs.target
+        source = inputs.source
+        target = inputs.target
         images = erased(source, self.erasures)
         if target is None:  # the weights only share a step out between the domains
             unshared = self.loss_weights | dict.fromkeys(_LOSSES["SUPERVISED"], 1.0)
             return weighted_losses(self.detector.losses(replace(source, strong=images)), unshared)
         assert isinstance(target.labels, _Teaching) and isinstance(inputs.teacher, PaddedRCNN)
 
-        rpn, heads = self.detector.proposal_generator, self.detector.roi_heads
+        rpn = self.detector.proposal_generator
+        heads = self.detector.roi_heads
         first = len(source)  # the target's first row
         images = torch.cat([images, self.target_views(target)["masked"]])
         sizes = torch.cat([source.sizes, target.sizes])

@@ -26,7 +26,8 @@ class StageChanges(HookBase):
     """Dropout only in the first stage, and a fresh MAE decoder for teaching."""
 
     def before_step(self) -> None:
-        trainer, model = self.trainer, self.trainer.student
+        trainer = self.trainer
+        model = self.trainer.student
         if trainer.iter in (trainer.start_iter, trainer.stage.start):
             set_dropout(model, model.detector.dropout if trainer.stage.name == SOURCE_ONLY else 0.0)
         if trainer.iter == model.schedule.start(TEACHING):
@@ -37,7 +38,8 @@ class ThresholdUpdate(HookBase):
     """Moves each class's threshold at the end of every teaching epoch."""
 
     def after_step(self) -> None:
-        trainer, thresholds = self.trainer, self.trainer.student.thresholds
+        trainer = self.trainer
+        thresholds = self.trainer.student.thresholds
         thresholds.scores.end_step(trainer.step_applied)
         if trainer.student.schedule.ends_period(trainer.iter + 1, epochs=1):
             thresholds.end_epoch()
@@ -64,7 +66,8 @@ class SelectiveRetraining(HookBase):
 
     def before_step(self) -> None:
         """Acting before a step means that no run ends on a reset."""
-        step, student = self.trainer.iter, self.trainer.student
+        step = self.trainer.iter
+        student = self.trainer.student
         if step == student.schedule.start(self.copied_before):
             modules = {module for part in self.parts for module in PARTS[part]}
             state = student.state_dict().items()

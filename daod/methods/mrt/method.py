@@ -85,10 +85,13 @@ class MRT(Method):
         plain = detector_config(cfg)
         detector_class = META_ARCH_REGISTRY.get(plain.MODEL.META_ARCHITECTURE)
         parts = detector_class.from_config(plain)  # the branches take their shapes from these
-        sizes, maps = parts["sizes"], parts["in_features"]
+        sizes = parts["sizes"]
+        maps = parts["in_features"]
         channels = parts["backbone"].output_shape()[maps[-1]].channels
         mrt = cfg.MRT
-        mae, delta, retrain = mrt.MAE, mrt.THRESHOLD, mrt.RETRAIN
+        mae = mrt.MAE
+        delta = mrt.THRESHOLD
+        retrain = mrt.RETRAIN
         retraining = SelectiveRetraining(retrain.PERIOD, retrain.PARTS, retrain.WEIGHTS)
         return {
             "schedule": Schedule(cfg, cfg.SOLVER.MAX_ITER),

@@ -11,7 +11,9 @@ from detectron2.config import CfgNode
 
 from ..method import Stage
 
-SOURCE_ONLY, MAE, TEACHING = "source-only", "MAE", "teaching"
+SOURCE_ONLY = "source-only"
+MAE = "MAE"
+TEACHING = "teaching"
 _COSTS = {SOURCE_ONLY: 1.0, MAE: 2.0, TEACHING: 2.8}
 
 
@@ -34,7 +36,8 @@ class Schedule:
         return self._step(self._starts[(SOURCE_ONLY, MAE, TEACHING).index(stage)])
 
     def stages(self) -> list[Stage]:
-        cfg, plan = self.cfg, self.cfg.MRT.STAGES
+        cfg = self.cfg
+        plan = self.cfg.MRT.STAGES
         no_colour = [(f"INPUT.SOURCE_AUG.{name}_PROB", 0.0) for name in ("JITTER", "GREY", "BLUR")]
         as_in_testing = [
             ("INPUT.MIN_SIZE_TRAIN", (cfg.INPUT.MIN_SIZE_TEST,)),
@@ -62,7 +65,8 @@ class Schedule:
 
     def mae_weight(self, step: int) -> float:
         """λ_mask."""
-        mae, start = self.cfg.MRT.MAE, self.start(TEACHING)
+        mae = self.cfg.MRT.MAE
+        start = self.start(TEACHING)
         if step < self.start(MAE):
             return 0.0
         if step < start or mae.DECAY == "none":

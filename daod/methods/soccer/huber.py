@@ -9,7 +9,11 @@ from ..totals import RunningTotals
 
 
 class MovingHuber(nn.Module):
-    """H_σ, where σ is the mean absolute error of all earlier steps, but at least `min_sigma`."""
+    """H_σ, where σ is the mean absolute error of all earlier steps, but at least `min_sigma`.
+
+    Args:
+        min_sigma: in the units of the box head's deltas.
+    """
 
     def __init__(self, min_sigma: float) -> None:
         super().__init__()
@@ -23,14 +27,19 @@ class MovingHuber(nn.Module):
 
     def forward(self, errors: Tensor, valid: Tensor) -> Tensor:
         """H_σ of `errors` [B, R, 4], zero where not `valid` [B, R]. Each image counts as one pass."""
-        sizes, sigma = errors.abs() * valid[..., None], self.sigma
+        sizes = errors.abs() * valid[..., None]
+        sigma = self.sigma
         pass_means = masked_mean(sizes.detach().mean(-1), valid)
         self.errors.add(torch.stack([pass_means.sum(), valid.any(1).sum()]))
         return torch.where(sizes < sigma, sizes.square() / 2, sigma * (sizes - sigma / 2))
 
 
 class SigmaUpdate(HookBase):
-    """Moves each σ after a step, by the errors of all ranks."""
+    """Moves each σ after a step, by the errors of all ranks.
+
+    Args:
+        losses: by the name under which their σ is logged.
+    """
 
     def __init__(self, losses: dict[str, MovingHuber]) -> None:
         self.losses = losses

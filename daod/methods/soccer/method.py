@@ -85,7 +85,8 @@ class SOCCER(Method):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         detector = super().from_config(cfg)["detector"]
-        soccer, sada = cfg.SOCCER, cfg.SOCCER.ALIGNMENT
+        soccer = cfg.SOCCER
+        sada = cfg.SOCCER.ALIGNMENT
         shapes = detector.backbone.output_shape()
         roi_heads = detector.roi_heads
         levels = {*cfg.MODEL.RPN.IN_FEATURES, *roi_heads.in_features}
@@ -130,7 +131,8 @@ class SOCCER(Method):
         return {f"view {n}": torch.where(mask, target.student_view, mean) for n, mask in enumerate(masks, 1)}
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
-        source, target = inputs.source, inputs.target
+        source = inputs.source
+        target = inputs.target
         losses = self.detector.losses(source) if target is None else self._adaptation_losses(source, target)
         return weighted_losses(losses, self.loss_weights)
 
@@ -151,7 +153,8 @@ class SOCCER(Method):
         return torch.cat(pixels), torch.cat(sizes), torch.cat(keys), Labels.cat(labels)
 
     def _adaptation_losses(self, source: Batch, target: Batch) -> dict[str, Tensor]:
-        rpn, heads = self.detector.proposal_generator, self.detector.roi_heads
+        rpn = self.detector.proposal_generator
+        heads = self.detector.roi_heads
         pixels, sizes, keys, labels = self._stacked_inputs(source, target)
         start = len(target) if self._uses("adv") else 0
         end = start + len(source)  # the source is rows start to end; the views follow
@@ -164,7 +167,8 @@ class SOCCER(Method):
         anchor_losses = rpn.anchor_losses(anchors[start:], labels[start:], sizes[start:], keys[start:])
 
         # Two slices would each fill a whole map with zeros for their gradient.
-        unmasked, masked = {}, {}
+        unmasked = {}
+        masked = {}
         for name, level in features.items():
             unmasked[name], masked[name] = level.split([end, len(level) - end])
 

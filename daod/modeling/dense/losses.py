@@ -51,7 +51,8 @@ def assign(outputs: DenseOutputs, labels: Labels) -> Assignment:
     slots = candidates * outputs.logits.shape[2] + labels.classes[..., None]
     scores = _at(outputs.logits.flatten(1), slots).sigmoid()
     best = (scores.sqrt() * (overlaps + 0.01) ** 3).topk(min(CELLS_PER_LABEL, scores.shape[2])).indices
-    cells, overlaps = candidates.gather(2, best), overlaps.gather(2, best)
+    cells = candidates.gather(2, best)
+    overlaps = overlaps.gather(2, best)
 
     usable = (labels.valid & box_ops.nonempty(labels.boxes))[..., None]
     claims = torch.where(usable, overlaps, -1)

@@ -12,11 +12,14 @@ from ...layers.assignment import assign
 from ...layers.compiled import compiled
 from ...structures import Labels
 
-_ALPHA, _GAMMA = 0.25, 2
+_ALPHA = 0.25
+_GAMMA = 2
 
 
 @dataclass(frozen=True)
 class Predictions:
+    """Every decoder layer's output for Q queries and K classes."""
+
     logits: Tensor  # [layers, B, Q, K]
     boxes: Tensor  # [layers, B, Q, 4]: cx, cy, w, h as shares of the unpadded image
 
@@ -59,7 +62,8 @@ class SetCriterion:
         wanted = box_ops.or_unit_box(labels.boxes, valid) / box_ops.far_corners(sizes)
         wanted = box_convert(wanted, "xyxy", "cxcywh")
         queries = assign(self.costs(predictions, wanted, labels.classes), valid)
-        matched, index = queries >= 0, queries.clamp(min=0)
+        matched = queries >= 0
+        index = queries.clamp(min=0)
 
         logits = predictions.logits.flatten(2)
         slots = index * predictions.logits.shape[-1] + labels.classes
@@ -87,7 +91,8 @@ class SetCriterion:
         p = logits.sigmoid()
         as_negative = (1 - _ALPHA) * p**_GAMMA * F.softplus(logits)
         by_class = (_ALPHA * (1 - p) ** _GAMMA * F.softplus(-logits) - as_negative).transpose(2, 3)
-        found, wanted = predictions.boxes[:, :, None], boxes[:, :, None]
+        found = predictions.boxes[:, :, None]
+        wanted = boxes[:, :, None]
         return (
             self.class_weight
             * by_class.gather(2, classes[..., None].expand(logits.shape[0], -1, -1, logits.shape[2]))

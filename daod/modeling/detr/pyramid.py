@@ -12,17 +12,22 @@ from ...structures import Rows
 
 @dataclass(frozen=True)
 class Pyramid(Rows):
+    """L levels of padded maps as one sequence of S cells per image."""
+
     tokens: Tensor  # [B, S, C]
     centres: Tensor  # [B, S, 2]: each cell's (x, y), where 1 is the edge of the unpadded image
     valid_ratios: Tensor  # [B, L, 2]: the unpadded share of each level's width and height
     cell_sizes: Tensor  # [B, L, 2]: one cell as a share of each level's width and height
     visible: Tensor  # [B, S]: the cells that attention may read
-    shapes: tuple[tuple[int, int], ...]
+    shapes: tuple[tuple[int, int], ...]  # each level's height and width
 
     @staticmethod
     def flatten(maps: Sequence[Tensor], sizes: Tensor, padded_size: Sequence[int]) -> "Pyramid":
         """From maps [B, C, h, w] of images that have `sizes` [B, 2] within `padded_size`."""
-        centres, extents, cell_sizes, visible = [], [], [], []
+        centres = []
+        extents = []
+        cell_sizes = []
+        visible = []
         for level in maps:
             rows, columns = (torch.arange(side, device=level.device) for side in level.shape[2:])
             # A cell is padding if its first pixel is.
@@ -30,7 +35,8 @@ class Pyramid(Rows):
                 cells * padded_size[axis] < sizes[:, axis, None] * cells.shape[0]
                 for axis, cells in enumerate((rows, columns))
             )
-            valid, extent = down[:, :, None] & across[:, None], torch.stack([across.sum(1), down.sum(1)], 1)
+            valid = down[:, :, None] & across[:, None]
+            extent = torch.stack([across.sum(1), down.sum(1)], 1)
             grid = torch.stack(torch.meshgrid(columns + 0.5, rows + 0.5, indexing="xy"), -1).flatten(0, 1)
             centres.append(grid / extent[:, None])
             extents.append(extent)

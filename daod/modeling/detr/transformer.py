@@ -17,6 +17,13 @@ from .pyramid import Pyramid, sine_code
 
 @dataclass(frozen=True)
 class LayerSizes:
+    """The shape of every layer of the transformer.
+
+    Args:
+        width, feedforward: the channels of a token, and of the feed-forward network's hidden layer.
+        heads, levels, points: a query samples `points` places on each of the `levels`, for each head.
+    """
+
     width: int
     feedforward: int
     heads: int
@@ -25,6 +32,12 @@ class LayerSizes:
 
 
 class DeformableAttention(nn.Module):
+    """Each query reads a few places around its reference point on every level, with learnt weights.
+
+    Args:
+        sizes: its width, and how many places it reads.
+    """
+
     def __init__(self, sizes: LayerSizes) -> None:
         super().__init__()
         self.samples = (sizes.heads, sizes.levels, sizes.points)
@@ -84,7 +97,8 @@ class _Layer(nn.Module):
         super().__init__()
         self.linear1 = nn.Linear(sizes.width, sizes.feedforward)
         self.linear2 = nn.Linear(sizes.feedforward, sizes.width)
-        self.norm1, self.norm2 = _LayerNorm(sizes.width), _LayerNorm(sizes.width)
+        self.norm1 = _LayerNorm(sizes.width)
+        self.norm2 = _LayerNorm(sizes.width)
         self.dropout = nn.Dropout(0.0)
 
     def feedforward(self, tokens: Tensor) -> Tensor:
@@ -93,6 +107,8 @@ class _Layer(nn.Module):
 
 
 class EncoderLayer(_Layer):
+    """Deformable attention among a pyramid's cells, then a feed-forward network. Gives tokens [B, S, C]."""
+
     def __init__(self, sizes: LayerSizes) -> None:
         super().__init__(sizes)
         self.self_attn = DeformableAttention(sizes)
@@ -105,6 +121,8 @@ class EncoderLayer(_Layer):
 
 
 class DecoderLayer(_Layer):
+    """Attention among the queries [B, Q, C], then into the encoder's output, then a feed-forward network."""
+
     def __init__(self, sizes: LayerSizes) -> None:
         super().__init__(sizes)
         self.self_attn = nn.MultiheadAttention(sizes.width, sizes.heads, batch_first=True)
@@ -126,6 +144,12 @@ def _positions(centres: Tensor, level_codes: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
+    """Maps a `Pyramid` to one with the same geometry and new tokens [B, S, C].
+
+    Args:
+        depth: its number of layers, each of these `sizes`.
+    """
+
     def __init__(self, sizes: LayerSizes, depth: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(EncoderLayer(sizes) for _ in range(depth))
@@ -142,6 +166,12 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Refines queries [B, Q, C] against the encoder's `Pyramid`.
+
+    Args:
+        depth: its number of layers, each of these `sizes`.
+    """
+
     def __init__(self, sizes: LayerSizes, depth: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(DecoderLayer(sizes) for _ in range(depth))

@@ -17,6 +17,8 @@ from .sampling import Samples, sample
 
 @dataclass(frozen=True)
 class BoxOutputs(Rows):
+    """The box head's output for R boxes per image and K classes."""
+
     features: Tensor  # [B, R, F]: the input of the two output layers
     logits: Tensor  # [B, R, K + 1], background last
     deltas: Tensor  # [B, R, K, 4]
@@ -39,11 +41,13 @@ class PaddedROIHeads(StandardROIHeads):
         return self.box_predictor.box2box_transform.weights
 
     def sample_rois(self, proposals: Proposals, labels: Labels, keys: Tensor) -> Samples:
-        boxes, valid = proposals.boxes, proposals.valid
+        boxes = proposals.boxes
+        valid = proposals.valid
         if self.proposal_append_gt:
             boxes = torch.cat([boxes, labels.boxes], 1)
             valid = torch.cat([valid, labels.valid & box_ops.nonempty(labels.boxes)], 1)
-        count, fraction = self.batch_size_per_image, self.positive_fraction
+        count = self.batch_size_per_image
+        fraction = self.positive_fraction
         return sample(boxes, valid, labels, self.proposal_matcher, count, fraction, fold_in(keys, "rois"))
 
     def levels(self, boxes: Tensor) -> Tensor:
@@ -110,7 +114,9 @@ class PaddedROIHeads(StandardROIHeads):
 
     def suppress(self, candidates: Labels, limit: int) -> tuple[Tensor, Tensor]:
         """The test rule's score threshold and per-class NMS. Returns as `padded_nms` does."""
-        boxes, scores, rule = candidates.boxes, candidates.scores, self.box_predictor
+        boxes = candidates.boxes
+        scores = candidates.scores
+        rule = self.box_predictor
         assert scores is not None
         valid = candidates.valid & (scores > rule.test_score_thresh) & box_ops.nonempty(boxes)
         return padded_nms(boxes, scores, candidates.classes, valid, rule.test_nms_thresh, limit)

@@ -17,6 +17,8 @@ from .sampling import Samples, sample
 
 @dataclass(frozen=True)
 class AnchorOutputs:
+    """The RPN's output for the A anchors that all images of a batch share."""
+
     anchors: Tensor  # [A, 4], level after level
     level_sizes: list[int]
     logits: Tensor  # [B, A]
@@ -28,6 +30,8 @@ class AnchorOutputs:
 
 @dataclass(frozen=True)
 class Proposals(Rows):
+    """P slots per image, of which the `valid` ones hold a proposal."""
+
     boxes: Tensor  # [B, P, 4], best first
     valid: Tensor  # [B, P]
 
@@ -75,7 +79,8 @@ class PaddedRPN(RPN):
 
     @torch.no_grad()
     def propose(self, outputs: AnchorOutputs, sizes: Tensor) -> Proposals:
-        best, levels = [], []
+        best = []
+        levels = []
         start = 0
         for level, logits in enumerate(outputs.logits.float().split(outputs.level_sizes, 1)):
             count = torch.sym_min(self.pre_nms_topk[self.training], logits.shape[1])

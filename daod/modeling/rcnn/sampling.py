@@ -11,7 +11,9 @@ from ...layers import keyed_uniform
 from ...layers.overlap import best_overlaps
 from ...structures import Labels, Rows
 
-IGNORED, NEGATIVE, POSITIVE = -1, 0, 1
+IGNORED = -1
+NEGATIVE = 0
+POSITIVE = 1
 
 
 @dataclass(frozen=True)
