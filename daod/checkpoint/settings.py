@@ -40,7 +40,7 @@ _GEOMETRY = (
 def describes_detector(key: str) -> bool:
     if key.startswith("MODEL."):
         return not _OF_THE_RUN.search(key)
-    return key.startswith(SIZE_KEYS) or key == "TEST.DETECTIONS_PER_IMAGE"
+    return key.startswith(SIZE_KEYS) or key in ("TEST.DETECTIONS_PER_IMAGE", "TEST.CPU_AMP")
 
 
 def detector_name(cfg: CfgNode) -> str:
