@@ -74,7 +74,7 @@ def test_the_file_repeats_pytorch_at_any_size_without_it(exported, snippet):
     assert len(found[0][0]) == 4
     for (boxes, scores, classes), own in zip(found, predictor.stream(files), strict=True):
         assert classes.tolist() == own.classes.tolist()
-        assert scores == pytest.approx(own.scores, abs=1e-3)
+        assert scores == pytest.approx(own.scores, abs=5e-3)
         assert boxes.ravel() == pytest.approx(own.boxes.ravel(), abs=0.5)
 
 

@@ -46,16 +46,9 @@ DETECTORS = {
 
 @META_ARCH_REGISTRY.register()
 class StreamSum(Method):
-    """Trains on the streams that its own config key names."""
+    """Trains on each of its streams."""
 
-    @staticmethod
-    def add_config(cfg):
-        cfg.SUMMED_STREAMS = ("source",)
-
-    @classmethod
-    def from_config(cls, cfg):
-        cls.streams = cfg.SUMMED_STREAMS
-        return super().from_config(cfg)
+    streams = ("source",)
 
     def plan(self, steps, burn_in):
         return [Stage("all", 0, self.streams)]
@@ -98,29 +91,31 @@ def test_detectron2s_checkpointer_loads_a_model_file_into_its_method(run_config,
     assert_identical(method.detector.state_dict(), trainer.teacher.state_dict())
 
 
-def test_a_run_can_have_a_third_stream_and_no_source(run_config, tmp_path):
+def test_a_run_can_have_a_third_stream_and_no_source(run_config, tmp_path, monkeypatch):
+    def trained_on(streams, settings):
+        monkeypatch.setattr(StreamSum, "streams", streams)
+        return finished(run_config(settings))
+
     few = write_coco(tmp_path / "few", count=3, seed=7)
     edit_json(few, lambda content: content.update(annotations=content["annotations"][::2]))
     third = {"MODEL.META_ARCHITECTURE": "StreamSum", "DATASETS.STREAMS": [["few", str(few)]]}
-    first = finished(
-        run_config(third | {"SUMMED_STREAMS": ("source", "few"), "SOLVER.TARGET_IMS_PER_BATCH": 3})
-    )
+    first = trained_on(("source", "few"), third | {"SOLVER.TARGET_IMS_PER_BATCH": 3})
     counts = {name: batch.labels.valid.sum(1).tolist() for name, batch in first.inputs[0].batches.items()}
     assert counts == {"source": [2, 2], "few": [1, 1, 1]}
 
     no_source = {"DATASETS.TRAIN": (), "MODEL.WEIGHTS": f"{first.cfg.OUTPUT_DIR}/model_final.pth"}
     extras = {"TEST.REPORT": True, "VIS_PERIOD": 2, "TEACHER.SCORE_IMAGES": 2}
-    second = finished(run_config(third | no_source | extras | {"SUMMED_STREAMS": ("few", "target")}))
+    second = trained_on(("few", "target"), third | no_source | extras)
     assert list(second.inputs[0].batches) == ["few", "target"]
     assert second.source_statistics == first.source_statistics != {}
 
-    for settings, message in (
-        (third | no_source, "DATASETS.TRAIN is empty"),
-        (third, "names 'few', but StreamSum uses only source"),
-        (third | {"SUMMED_STREAMS": ("few", "other")}, "has no 'other'"),
+    for streams, settings, message in (
+        (("source",), third | no_source, "DATASETS.TRAIN is empty"),
+        (("source",), third, "names 'few', but StreamSum uses only source"),
+        (("few", "other"), third, "has no 'other'"),
     ):
         with pytest.raises(DaodError, match=message):
-            finished(run_config(settings))
+            trained_on(streams, settings)
 
 
 @given(st.integers(0, 10**6), st.integers(1, 20))

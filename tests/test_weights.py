@@ -44,9 +44,7 @@ def test_imagenet_weights_set_the_architecture_and_compute_what_torchvision_comp
     load_weights(model, weights, ["a"])
 
     images = torch.randint(256, (1, 3, 32, 48), dtype=torch.uint8)
-    actual = model.detector.backbone.bottom_up(model.detector.pixels(images, torch.tensor([[32, 48]])))[
-        "res3"
-    ]
+    actual = model.backbone.bottom_up(model.pixels(images, torch.tensor([[32, 48]])))["res3"]
     pixels = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])(images / 255)
     expected = torch.nn.Sequential(*list(reference.eval().children())[:6])(pixels)
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=1e-3)

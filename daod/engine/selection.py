@@ -1,5 +1,6 @@
 """Watching the teacher without target labels, and keeping an earlier one in case it has collapsed."""
 
+import copy
 import json
 import logging
 import math
@@ -16,7 +17,6 @@ from ..checkpoint.saving import save_atomically
 from ..data import Dataset
 from ..data.checks import spread_sample
 from ..evaluation.agreement import agreement
-from ..methods import build_detector
 from ..modeling import BatchPredictor
 from ..report.fall import FALL_FILE, Fall
 from .hooks import is_due
@@ -87,7 +87,7 @@ class TeacherSelection(HookBase):
     def _keep_earlier_teacher(self) -> Fall:
         trainer = self.trainer
         steps = self.state["steps"]
-        earlier = build_detector(trainer.cfg)
+        earlier = copy.deepcopy(trainer.teacher)
         earlier.load_state_dict(self.state["weights"])
         path = Path(trainer.cfg.OUTPUT_DIR, f"model_{steps:07d}.pth")
         if comm.is_main_process():

@@ -72,7 +72,8 @@ def _set_effort(plan: Plan, usual: CfgNode, effort: float) -> None:
     effort = min(effort, steps / usual.SOLVER.MAX_ITER)
     choose_steps(plan, steps, usual.SOLVER.WARMUP_ITERS, checkpoints=6, averages=20)
     shrinking = min(_USUAL_PATCHES / patches_per_image(plan.cfg, plan.domains.target), 1)
-    plan.choose("TEACHER.LABELLED_IMAGES", math.ceil(effort * shrinking * usual.TEACHER.LABELLED_IMAGES))
+    for key, share in (("LABELLED_IMAGES", effort), ("SCORE_IMAGES", min(effort, 1))):
+        plan.choose(f"TEACHER.{key}", math.ceil(share * shrinking * usual.TEACHER[key]))
     if not usual.INPUT.VIEWS.SOURCE_COUNT:
         return
     counts = {key: usual.INPUT.VIEWS[key] for key in ("SOURCE_COUNT", "TARGET_COUNT")}
