@@ -27,7 +27,7 @@ def labelled(*groups, name="set", objects=1):
     return builder.build()
 
 
-def fitted(source, config="quick/default", overrides=()):
+def fitted(source, config="quick/rcnn", overrides=()):
     cfg = load_config(ROOT / f"configs/{config}.yaml", ["MODEL.DEVICE", "cpu", *overrides])
     return fitted_to_data(cfg, Domains(["thing"], [source], [], []), None)
 
@@ -59,7 +59,7 @@ def test_small_images_beside_huge_ones_keep_their_size():
     assert cfg.INPUT.CROP.ENABLED and cfg.TEST.IMS_PER_BATCH == 1
 
 
-@pytest.mark.parametrize(("config", "size"), [("quick/default", (8000, 9000)), ("quick/mrt", (3000, 4000))])
+@pytest.mark.parametrize(("config", "size"), [("quick/rcnn", (8000, 9000)), ("quick/mrt", (3000, 4000))])
 def test_a_size_beyond_the_means_is_refused_with_the_images(config, size):
     with pytest.raises(DaodError, match=rf"2 labelled image.*: {size[1]}_0.jpg, {size[1]}_1.jpg\. .*tiles"):
         fitted(labelled((5, (360, 640), 40), (2, size, 10)), config)

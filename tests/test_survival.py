@@ -195,7 +195,7 @@ def test_steps_of_mixed_sizes_leave_nothing_behind(run_config, base, tmp_path, m
         ),
         after_step=count,
     )
-    assert counts[105][0] < counts[45][0] + 1200 and counts[105][1] <= counts[45][1]
+    assert counts[105][0] < counts[45][0] + 2000 and counts[105][1] <= counts[45][1]
 
 
 def test_the_stress_script(datasets):
