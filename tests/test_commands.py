@@ -10,7 +10,8 @@ from helpers import ROOT, SHARED, TINY, needs_shared
 
 from daod import load_config
 from daod.cli import main
-from daod.cli.arguments import METHODS, parse
+from daod.cli.arguments import parse
+from daod.cli.arguments.training import METHODS
 from daod.config import as_overrides, default_config, flatten, validate
 from daod.recipes.catalog import RECIPES
 
@@ -190,6 +191,6 @@ def test_the_benchmark_runs():
 
 
 def test_the_manual_names_every_key():
-    text = (ROOT / "docs/config.md").read_text()
+    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     for key in dict(flatten(default_config())).keys() - dict(flatten(get_cfg())).keys():
         assert f"{key.rpartition('.')[2]}`" in text, key
