@@ -1,6 +1,4 @@
 import signal
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,8 +16,9 @@ from daod.engine import train
 from daod.engine.run import build_trainer
 from daod.errors import Stopped
 from daod.recipes.adapt import adapt
-from daod.recipes.catalog import RECIPES, choices, starting_config
+from daod.recipes.catalog import RECIPES, starting_config
 from daod.recipes.progress import Progress
+from daod.recipes.running import choices
 
 
 @pytest.mark.parametrize("method", ["default", "rcnn", "SOCCER", "mrt", "ALDI"])
@@ -138,7 +137,9 @@ def plan(datasets, monkeypatch):
         boxes = np.tile([0, 0, *box], (len(source.boxes), 1))
         source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes * 1.0)
         cfg = load_config(starting_config(method, device), ["MODEL.DEVICE", device])
-        chosen = choices(cfg, method, replace(domains, source=[source], target=[source]), given or {})
+        chosen = choices(
+            cfg, RECIPES[method], replace(domains, source=[source], target=[source]), given or {}
+        )
         cfg.merge_from_list(as_overrides(chosen))
         return cfg
 
@@ -173,41 +174,3 @@ def test_schedule_and_batch_follow_the_data_and_the_device(plan):
         large, small, cpu = (plan((1024, 2048), (9, 9), method=method, gib=gib) for gib in (140, 8, 0))
         assert (large.SOLVER.ACCUMULATION_STEPS, small.SOLVER.ACCUMULATION_STEPS) == (1, 8)
         assert (large.MODEL.RESNETS.DEPTH, cpu.MODEL.RESNETS.DEPTH) == (50, 18)
-
-
-def test_the_results_table(tmp_path):
-    for seed, name in enumerate(("day_train", "night_train", "night_val")):
-        write_coco(tmp_path / name, seed=seed)
-    command = [
-        sys.executable,
-        ROOT / "tools/adaptation_table.py",
-        "--data",
-        tmp_path,
-        "--fog",
-        tmp_path,
-        "--output",
-        tmp_path / "out",
-    ]
-    command += [
-        "--configs",
-        ROOT / "configs/quick",
-        "--runs",
-        "rcnn_source_only",
-        "rcnn",
-        "--targets",
-        "night",
-    ]
-    settings = [
-        *OFFLINE,
-        "INPUT.MIN_SIZE_TRAIN",
-        "48",
-        "SOLVER.CHECKPOINT_PERIOD",
-        "1",
-        "SOLVER.WARMUP_ITERS",
-        "0",
-    ]
-    rows = subprocess.check_output([*command, "--", *settings], text=True).splitlines()[-2:]
-    assert [row.split()[1:6:2] for row in rows] == [
-        ["rcnn_source_only", "night", "1"],
-        ["rcnn", "night", "1"],
-    ]

@@ -21,8 +21,9 @@ from daod.engine.work import TimeLeft, Work
 from daod.errors import Stopped
 from daod.methods import Stage
 from daod.modeling import DINOv2
-from daod.recipes.catalog import choices, starting_config
+from daod.recipes.catalog import RECIPES, starting_config
 from daod.recipes.foundation import Estimator, cache_gib
+from daod.recipes.running import choices
 
 sys.path.insert(0, str(ROOT / "tools"))
 from demo_scenes import write_split
@@ -117,7 +118,7 @@ def plan(datasets, monkeypatch):
         source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes)
         own = replace(domains, source=[source], target=[source])
         cfg = load_config(starting_config("default", "cpu"), ["MODEL.DEVICE", "cpu"])
-        cfg.merge_from_list(as_overrides(choices(cfg, "default", own, {}, minutes)))
+        cfg.merge_from_list(as_overrides(choices(cfg, RECIPES["default"], own, {}, minutes)))
         return cfg, own
 
     return make

@@ -7,44 +7,26 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..checkpoint.outside import is_faster_rcnn
-from ..checkpoint.settings import (
-    configure,
-    detector_name,
-    followed_settings,
-    same_detector,
-    trained_detector,
-    with_settings,
-)
-from ..config import apply_overrides, as_overrides, default_config, load_config, lookup, validate
-from ..data import Domains, load_domains
-from ..data.catalog import absolute
-from ..engine.fitting import object_limits
+from ..checkpoint.settings import detector_name, same_detector, trained_detector, with_settings
+from ..config import as_overrides
+from ..data import load_domains
 from ..engine.output import open_run
-from ..engine.run import Start, read_start, trainer_from
-from ..errors import DaodError, Stopped
-from .catalog import DEFAULT, FASTER_RCNN, RECIPES, choices, starting_config
-from .progress import Progress
-from .summary import print_outcome, print_plan
-
-Datasets = str | Path | Sequence[str | Path]
-
-# A Detectron2 detector's file does not say which anchors it has. These are its model zoo's.
-_ZOO_ANCHORS = {
-    "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256], [512]],
-    "MODEL.ANCHOR_GENERATOR.ASPECT_RATIOS": [[0.5, 1.0, 2.0]],
-}
+from ..engine.run import Start, read_start
+from ..errors import DaodError
+from .catalog import DEFAULT, FASTER_RCNN, RECIPES
+from .running import Datasets, RunResult, planned, recipe_config, run_settings, train_planned
+from .summary import print_plan
 
 
 def adapt(
     source: Datasets,
     target: Datasets,
     output: str | Path,
-    val: Datasets | None = None,
+    val: Datasets = None,
     method: str = DEFAULT,
     overrides: Sequence[Any] = (),
     minutes: float | None = None,
-) -> None:
+) -> RunResult:
     """Train into `output`, or go on with the run that is there.
 
     Args:
@@ -61,50 +43,19 @@ def adapt(
         raise DaodError("adapting needs a labelled source and a target")
     if minutes is not None and not 0 < minutes < math.inf:
         raise DaodError(f"--minutes must be a positive number, not {minutes}")
-    settings = {
-        "DATASETS.TRAIN": _entries(source),
-        "DATASETS.TARGET": _entries(target),
-        "DATASETS.TEST": _entries(val or ()),
-        "OUTPUT_DIR": str(Path(output).expanduser().resolve()),
-        "TEST.MODELS": "teacher",
-    }
-    overrides = [*as_overrides(settings), *overrides]
-    cfg = _recipe_config(method, overrides)
+    overrides = [*as_overrides(run_settings(source, target, val, output)), *overrides]
+    cfg = recipe_config(method, overrides)
     with open_run(cfg, quiet=True):
         start = read_start(cfg, resume=True)
         if method == DEFAULT:
             method = _method_for(start, overrides)
         if minutes and method != DEFAULT:
             raise DaodError(f"--minutes fits only the default recipe: for {method}, set SOLVER.MAX_ITER")
-        cfg = _with_classes_of(start, _recipe_config(method, overrides))
+        cfg = _with_classes_of(start, recipe_config(method, overrides))
         domains = load_domains(cfg, start.classes)
-        cfg, chosen = _planned(cfg, method, start, domains, None if start.checkpoint else minutes)
+        cfg, chosen = planned(cfg, RECIPES[method], start, domains, minutes)
         print_plan(cfg, method, domains, chosen)
-
-        trainer = trainer_from(cfg, start, domains)
-        if trainer.start_iter:
-            print(f"Resuming after {trainer.start_iter} steps", flush=True)
-        trainer.register_hooks([Progress()])
-        try:
-            trainer.train()
-        except Stopped:
-            message = f"stopped and saved after {trainer.iter + 1} steps; the same command goes on from there"
-            raise Stopped(message, trainer.stop_signal) from None
-
-    print_outcome(trainer, Path(output))
-
-
-def _entries(datasets: Datasets) -> tuple[str, ...]:
-    several = [datasets] if isinstance(datasets, str | Path) else datasets
-    return tuple(absolute(str(entry)) for entry in several)
-
-
-def _recipe_config(method: str, overrides: Sequence[Any]) -> CfgNode:
-    given = dict(zip(overrides[::2], overrides[1::2], strict=False))
-    device = given.get("MODEL.DEVICE", default_config().MODEL.DEVICE)
-    cfg = load_config(starting_config(method, device), overrides)
-    validate(cfg)
-    return cfg
+        return train_planned(cfg, start, domains, output)
 
 
 def _method_for(start: Start, overrides: Sequence[Any]) -> str:
@@ -114,7 +65,7 @@ def _method_for(start: Start, overrides: Sequence[Any]) -> str:
         is_dinov2 = start.weights and start.weights.config.get("MODEL.BACKBONE.NAME") == "DINOv2"
         return DEFAULT if is_dinov2 else FASTER_RCNN
     for name in RECIPES:
-        if same_detector(detector, detector_name(_recipe_config(name, overrides))):
+        if same_detector(detector, detector_name(recipe_config(name, overrides))):
             return name
     return FASTER_RCNN
 
@@ -131,24 +82,3 @@ def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
     return with_settings(
         cfg, {key: kept[key] for key in kept if key not in cfg.GIVEN_KEYS}, "as in the model"
     )
-
-
-def _planned(
-    cfg: CfgNode, method: str, start: Start, domains: Domains, minutes: float | None
-) -> tuple[CfgNode, dict[str, Any]]:
-    """The config with the recipe's choices, and those choices."""
-    cfg = configure(cfg, domains.classes, start.weights)
-    fixed: dict[str, Any] = {}
-    if start.checkpoint:
-        fixed = start.earlier_choices(cfg.GIVEN_KEYS)
-        fixed.pop("SOLVER.ACCUMULATION_STEPS", None)  # the GPU may be another one
-    elif start.weights and start.classes:
-        too_low = object_limits(cfg, domains)
-        followed = followed_settings(cfg, start.weights)
-        fixed = {key: value for key, value in followed.items() if key not in too_low}
-    elif start.weights and is_faster_rcnn(start.weights.tensors):
-        fixed = dict(_ZOO_ANCHORS)
-    fixed |= {key: lookup(cfg, key) for key in cfg.GIVEN_KEYS}
-    chosen = choices(cfg, method, domains, fixed, minutes)
-    apply_overrides(cfg, as_overrides(chosen))
-    return cfg, chosen

@@ -1,4 +1,4 @@
-"""What `daod adapt` prints before and after it trains."""
+"""What `daod adapt` and `daod distill` print before and after they train."""
 
 import time
 from pathlib import Path
@@ -40,20 +40,19 @@ def print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, An
     print(tabulate(rows, disable_numparse=True), flush=True)
 
 
-def print_outcome(trainer: Trainer, output: Path) -> None:
+def print_outcome(trainer: Trainer, output: Path, seconds: float) -> None:
     for scores in trainer.scores.values():
         for score in scores.values():
             print(score.table())
     print(f"The detector is {output / FINAL_MODEL}; its training config is {output / RUN_CONFIG}")
     if trainer.cfg.TEST.REPORT:
         print(f"The report is {output / 'report.html'}")
-    milliseconds = 1000 * _seconds_per_image(trainer)
-    print(f"It takes {milliseconds:.0f} ms per image on {trainer.device}")
+    print(f"It takes {1000 * seconds:.0f} ms per image on {trainer.device}")
     if isinstance(trainer.teacher.backbone, DINOv2):
         print(f"--method {FASTER_RCNN} trains a faster, less accurate one")
 
 
-def _seconds_per_image(trainer: Trainer) -> float:
+def seconds_per_image(trainer: Trainer) -> float:
     _, detector = trainer.delivered()
     if isinstance(detector.backbone, DINOv2):
         detector.backbone.cache = None
