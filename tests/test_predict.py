@@ -266,7 +266,7 @@ def test_an_interrupted_prediction_changes_nothing(predictor, photos, tmp_path, 
 
 
 def test_two_predictions_cannot_share_a_folder(predictor, photos, tmp_path):
-    with output_module.staged(tmp_path / "out") as staging, ThreadPoolExecutor(1) as pool:
+    with output_module.staged(tmp_path / "out", ()) as staging, ThreadPoolExecutor(1) as pool:
         with pytest.raises(daod.DaodError, match="is writing to"):
             pool.submit(predict_files, predictor, [photos], tmp_path / "out").result()
         assert staging.exists()

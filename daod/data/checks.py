@@ -44,9 +44,13 @@ def fully_checked(dataset: Dataset) -> Dataset:
     return with_image_sizes(dataset, lambda file, size: read_image(file, size).shape[:2])
 
 
+def evenly_spaced(dataset: Dataset, images: int) -> Dataset:
+    count = min(images, len(dataset))
+    return dataset.select_images({dataset.files[n * len(dataset) // count] for n in range(count)})
+
+
 def spread_sample(dataset: Dataset, images: int) -> Dataset:
     """Evenly spaced images, without those that cannot be decoded: training skips them too."""
-    count = min(images, len(dataset))
-    sample = dataset.select_images({dataset.files[n * len(dataset) // count] for n in range(count)})
+    sample = evenly_spaced(dataset, images)
     broken = {problem.file for problem in fully_checked(sample).problems if problem.fatal}
     return sample.select_images(set(sample.files) - broken)

@@ -164,6 +164,18 @@ def image_note(path: str) -> str | None:
         return "the JPEG lacks its end marker" if jpeg.lacks_end_marker(file.read()) else None
 
 
+def is_shown_as_read(path: str) -> bool:
+    """Whether every browser and labelling tool takes the file for the pixels that `read_image` gives."""
+    if Path(path).suffix.lower() not in (".jpg", ".jpeg", ".png"):
+        return False
+    with _naming(path), Path(path).open("rb") as file:
+        if file.read(4) in tiff.STARTS:
+            return False
+        with Image.open(file) as image:
+            is_plain = image.mode in ("RGB", "L", "P") and _orientation(image) == 1
+        return is_plain and _decode(Path(path).read_bytes()).dtype == np.uint8
+
+
 def to_rgb(image: Image.Image) -> np.ndarray:
     """A PIL image as [H, W, 3] uint8 RGB, turned and stretched as its file would be."""
     with _naming(getattr(image, "filename", "") or "a PIL image"):

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 from typing import IO
 
 from ..files import replacing
-from .predictor import Detections
+from .detections import Detections
 
 # The file starts with this and the checksum of all that follows.
 _START = b'{"info": {"description": "Model-labelled by daod", "checksum": "'

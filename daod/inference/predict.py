@@ -14,9 +14,10 @@ from ..data.images import image_note, read_image
 from ..errors import DaodError
 from ..evaluation.pictures import JPEG_QUALITY, annotate, save_picture
 from .coco_writer import CocoWriter
+from .detections import Detections
 from .layout import Layout
-from .output import PREDICTIONS, staged
-from .predictor import Detections, Predictor
+from .output import FRAMES, PICTURES, PREDICTIONS, staged
+from .predictor import Predictor
 from .threads import in_threads
 from .video import VideoWriter, count_frames, read_frames
 
@@ -38,7 +39,7 @@ def predict_files(predictor: Predictor, inputs: Sequence[Path], output: Path, dr
     read, or the work is interrupted, `output` keeps its earlier results.
     """
     layout = Layout(inputs, output)
-    with staged(layout.output) as folder:
+    with staged(layout.output, (PICTURES, FRAMES)) as folder:
         return _Job(predictor, layout, folder, draw).run()
 
 

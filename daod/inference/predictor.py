@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +12,12 @@ from ..data.images import read_image, to_rgb
 from ..data.loader import TestView
 from ..errors import DaodError
 from ..modeling import BatchPredictor
+from .detections import Detections
 from .model import ModelFile
 from .threads import in_threads
 
 Picture = str | Path | np.ndarray | Image.Image
 LEAST_SIDE = 4  # a thinner image shows no object, and has no detections
-
-
-@dataclass(frozen=True)
-class Detections:
-    """One image's objects, best first."""
-
-    boxes: np.ndarray  # [n, 4]: x0, y0, x1, y1 in the image's pixels
-    scores: np.ndarray  # [n]
-    classes: np.ndarray  # [n]: indices into the predictor's `classes`
-    names: list[str]
 
 
 def checked_threshold(threshold: float | None) -> float | None:

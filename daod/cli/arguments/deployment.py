@@ -22,6 +22,22 @@ def _predict(parser: ArgumentParser) -> None:
     parser.add_argument("--json-only", action="store_true", help="write no pictures, videos or frames")
 
 
+def _suggest(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Pick images that the model is unsure of and that are unlike each other. "
+        "Write them with its boxes, to correct in CVAT or Label Studio."
+    )
+    parser.add_argument("model", type=Path, help=_MODEL_HELP)
+    parser.add_argument("target", help="images or videos, as for `daod adapt --target`")
+    parser.add_argument("--count", required=True, type=int, metavar="N", help="how many images to pick")
+    parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    parser.add_argument("--threshold", type=float, help=_THRESHOLD_HELP)
+    parser.add_argument(
+        "--candidates", type=int, metavar="N", help="how many images to compare; default: 500, or 5 per pick"
+    )
+    add_overrides(parser, "such as MODEL.DEVICE cpu")
+
+
 def _export(parser: ArgumentParser) -> None:
     parser.description = "Write ONNX that maps an RGB image of any size to boxes, scores and classes."
     parser.add_argument("model", type=Path, help=_MODEL_HELP)
@@ -32,5 +48,6 @@ def _export(parser: ArgumentParser) -> None:
 
 COMMANDS = {
     "predict": ("detect objects in images, folders and videos", _predict),
+    "suggest": ("pick the images most worth labelling", _suggest),
     "export": ("write a model as ONNX", _export),
 }

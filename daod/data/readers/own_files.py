@@ -1,6 +1,7 @@
 """Recognising what daod itself wrote into a folder of the user's data."""
 
 import filecmp
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,17 +11,19 @@ from PIL import Image
 
 from ...errors import DaodError
 from ..images import opened, read_image
-from .files import ends, name_of, suffix
+from .files import ends, folder_of, name_of, suffix
 
 DRAWN_MARK = "Drawn by daod"  # the comment in each picture that has boxes drawn on it
 PREDICTIONS = "predictions.json"
-MANIFEST = ".daod-files"  # the checksums of the files in each folder that `predict` fills
+SUGGESTED = "images"  # the folder for the copies that `suggest` makes
+MANIFEST = ".daod-files"  # the checksums of the files in each folder that `predict` or `suggest` fills
 _RUN_FILE = re.compile(
     r"/(pictures/step_\d{7,}\.jpg|report/(before|after|run)(_\d+\.jpg|\.json)|inference/.+\.json"
     r"|metrics\.json|log\.txt)$"
 )
 _FRAME = re.compile(r"/frames(?=/.+\.\w+/frame_\d{6,}\.jpg$)")
 _DRAWING = re.compile(r"/pictures(?=/.+\.(jpg|mp4)$)", re.IGNORECASE)
+_SUGGESTION = re.compile(rf"[^/]/{SUGGESTED}(?=/[^/]+$)")
 _SHEET_WIDTHS = (404, 808, 1212, 1616)
 
 
@@ -29,7 +32,7 @@ def is_own_predictions(file: str | Path) -> bool:
 
 
 def without_own_files(folder: Path, files: Sequence[str]) -> list[str]:
-    """The `files` listed under `folder`, without those of runs, of `predict` and of `check --sheet`.
+    """The `files` listed under `folder`, without those of runs, `predict`, `suggest` and `check --sheet`.
 
     Only paths below `folder` count, so an output's frames or pictures are kept if they are asked for.
     """
@@ -47,6 +50,8 @@ class _Outputs:
         self.start = len(root)
         self.files = files
         self.labelled = {file[:-4] for file in files if suffix(file) in (".txt", ".xml")}
+        self.labelled_stems = {name_of(file) for file in self.labelled}
+        self.has_manifest = functools.cache(lambda folder: Path(folder, MANIFEST).exists())
         self.drawings: dict[str, set[str]] = {}  # by output folder
 
     def _outputs(self, pattern: re.Pattern[str], file: str) -> list[str]:
@@ -57,6 +62,8 @@ class _Outputs:
             return True
         if any(map(_has_frames, self._outputs(_FRAME, file))):
             return file[:-4] not in self.labelled
+        if _SUGGESTION.search(file, self.start) and self.has_manifest(folder_of(file)):
+            return Path(file).stem not in self.labelled_stems
         for output in self._outputs(_DRAWING, file):
             if output not in self.drawings:
                 self.drawings[output] = self._drawings_in(output)
