@@ -20,17 +20,22 @@ SHIPPED_CONFIGS = Path(__file__).parent.parent / "configs"
 def load_config(path: str | Path, overrides: Sequence[Any] = (), base: CfgNode | None = None) -> CfgNode:
     """`base` or the defaults, then a YAML file with its _BASE_ files, then KEY VALUE pairs."""
     cfg = default_config() if base is None else base.clone()
-    try:
-        from_file = dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
-    except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError) as error:
-        raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
-    except (TypeError, AttributeError) as error:
-        raise DaodError(f"config {path}: expected a YAML mapping of config keys") from error
+    from_file = read_settings(path)
     apply_overrides(cfg, as_overrides(from_file | paths_beside(Path(path), from_file)))
     apply_overrides(cfg, overrides)
     own_keys = [key for content in own_files(Path(path), SHIPPED_CONFIGS) for key, _ in flatten(content)]
     cfg.GIVEN_KEYS = tuple(sorted({*cfg.GIVEN_KEYS, *own_keys, *overrides[::2]}))
     return cfg
+
+
+def read_settings(path: str | Path) -> dict[str, Any]:
+    """What a YAML file and its _BASE_ files set, by dotted key."""
+    try:
+        return dict(flatten(CfgNode.load_yaml_with_base(str(path), allow_unsafe=False)))
+    except (OSError, ValueError, AssertionError, RecursionError, yaml.YAMLError) as error:
+        raise DaodError(f"config {path}: {' '.join(str(error).split())}") from error
+    except (TypeError, AttributeError) as error:
+        raise DaodError(f"config {path}: expected a YAML mapping of config keys") from error
 
 
 def as_overrides(settings: Mapping[str, Any]) -> list[Any]:
