@@ -85,6 +85,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEACHER.BURN_IN = 0.0
     # How many target images the teacher labels for a stage that keeps its labels.
     cfg.TEACHER.LABELLED_IMAGES = 5000
+    # A trained daod model that gives those labels, once for the whole run, in place of the run's own teacher.
+    cfg.TEACHER.LABELLER = ""
     # At each checkpoint the teacher gets a label-free score on this many target images; 0 means never.
     cfg.TEACHER.SCORE_IMAGES = 200
     # If the last score is below the best by more than this share, the best teacher is saved as well.

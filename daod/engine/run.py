@@ -37,6 +37,7 @@ from ..errors import DaodError
 from ..evaluation import Score
 from ..methods import build_detector
 from .fitting import EFFORT_KEYS, fitted_to_data
+from .labeller import Labeller
 from .manifest import Manifest, manifest_digest, manifest_of, require_same_data, save_manifest
 from .output import locked
 from .testing import score_detectors
@@ -45,6 +46,7 @@ from .trainer import Trainer
 logger = logging.getLogger(__name__)
 
 _DATA_DIGEST = "data_digest"  # in a checkpoint's records
+_LABELLER_DIGEST = "labeller_digest"
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,23 @@ class Start:
     Args:
         weights: MODEL.WEIGHTS, the checkpoint's detector, or None for random weights.
         checkpoint: the training state, if the run is resumed.
+        labeller: the model in TEACHER.LABELLER.
     """
 
     weights: Weights | None
     checkpoint: dict[str, Any] | None = None
+    labeller: Labeller | None = None
 
     @property
     def classes(self) -> list[str]:
         """Those of a trained daod model."""
         return (self.weights.classes or []) if self.weights else []
+
+    @property
+    def trained_models(self) -> list[Weights]:
+        """Those whose knowledge passes into the run's model."""
+        models = [self.labeller.weights] if self.labeller else []
+        return [*models, self.weights] if self.weights and self.classes else models
 
     def earlier_choices(self, given: Collection[str]) -> dict[str, Any]:
         """A resumed run's values for the keys that the user has given neither then nor now."""
@@ -75,12 +85,15 @@ class Start:
 def read_start(cfg: CfgNode, resume: bool) -> Start:
     """With `resume`, the last checkpoint in OUTPUT_DIR if there is one. Otherwise MODEL.WEIGHTS."""
     folder = Path(cfg.OUTPUT_DIR)
+    labeller = Labeller(cfg) if cfg.TEACHER.LABELLER else None
     if resume and (checkpoint := read_last_checkpoint(folder)):
-        return Start(own_weights(str(folder), checkpoint), checkpoint)
+        if checkpoint["records"].get(_LABELLER_DIGEST) != (labeller and labeller.digest):
+            raise DaodError(f"the run in {folder} has another teacher, or none: choose another output folder")
+        return Start(own_weights(str(folder), checkpoint), checkpoint, labeller)
     if checkpoints(folder) or (folder / FINAL_MODEL).exists():
         advice = "no checkpoint to resume from" if resume else "add --resume to continue it"
         raise DaodError(f"{folder} holds an earlier run: {advice}, or choose another OUTPUT_DIR")
-    return Start(read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
+    return Start(read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None, labeller=labeller)
 
 
 def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
@@ -88,7 +101,8 @@ def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
     validate(cfg)
     with locked(cfg.OUTPUT_DIR):
         start = read_start(cfg, resume)
-        return trainer_from(cfg, start, load_domains(cfg, start.classes))
+        known_classes = start.labeller.model.classes if start.labeller else []
+        return trainer_from(cfg, start, load_domains(cfg, start.classes or known_classes))
 
 
 def trainer_from(cfg: CfgNode, start: Start, domains: Domains) -> Trainer:
@@ -105,22 +119,29 @@ def trainer_from(cfg: CfgNode, start: Start, domains: Domains) -> Trainer:
     validate(cfg)
     cfg.freeze()
 
-    seen = {}
-    if start.weights and start.classes:
-        seen = trained_images(start.weights)
+    if start.labeller:
+        start.labeller.require_classes(domains.classes)
+    seen = with_domains({}, domains)
+    for model in start.trained_models:
+        own = trained_images(model)
         test = [
-            require_unseen(dataset, seen, start.weights.origin, is_the_source(dataset, domains.source))
+            require_unseen(dataset, own, model.origin, is_the_source(dataset, domains.source))
             for dataset in domains.test
         ]
         domains = replace(domains, test=test)
+        seen = {key: torch.cat([seen[key], own[key]]).unique() for key in seen}
 
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    trainer = Trainer(cfg, domains, None if start.checkpoint else start.weights)
+    trainer = Trainer(cfg, domains, None if start.checkpoint else start.weights, start.labeller)
     if start.checkpoint:
         trainer.load_state_dict(start.checkpoint)
+    elif start.labeller and not domains.source:
+        trainer.source_statistics = start.labeller.source_statistics(domains.classes)
     elif start.weights and not domains.source:
         trainer.source_statistics = start.weights.source_statistics
-    trainer.records |= with_domains(seen, domains) | {_DATA_DIGEST: manifest_digest(manifest)}
+    trainer.records |= seen | {_DATA_DIGEST: manifest_digest(manifest)}
+    if start.labeller:
+        trainer.records[_LABELLER_DIGEST] = start.labeller.digest
     if comm.is_main_process():
         save_atomically(cfg.dump(), folder / RUN_CONFIG)
         save_manifest(manifest, folder)
@@ -147,6 +168,7 @@ def _resumed_config(cfg: CfgNode, start: Start, domains: Domains, manifest: Mani
     cfg = with_settings(with_class_count(cfg, domains.classes), chosen | saved.settings, "as the run had it")
 
     compared = cfg.clone()
+    compared.TEACHER.LABELLER = saved.config.get("TEACHER.LABELLER", "")  # the same model may have moved
     if _DATA_DIGEST in saved.records:
         require_same_data(manifest, saved.records[_DATA_DIGEST], Path(cfg.OUTPUT_DIR))
         for name in ("TRAIN", "TARGET", "STREAMS"):  # the same data may have moved

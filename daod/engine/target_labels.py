@@ -12,6 +12,7 @@ from detectron2.engine import HookBase
 
 from ..data import Dataset
 from ..data.checks import spread_sample
+from ..errors import DaodError
 from ..evaluation.detections import detect
 from ..modeling import BatchPredictor
 
@@ -21,7 +22,8 @@ logger = logging.getLogger(__name__)
 class TargetLabels(HookBase):
     """Before a stage with `fixed_labels`, the teacher labels TEACHER.LABELLED_IMAGES of the target.
 
-    That stage's target stream then comes from `datasets`. The labels are part of each checkpoint.
+    That stage's target stream then comes from `datasets`. The labels are part of each checkpoint. Those of
+    a TEACHER.LABELLER, which does not change, hold for all later stages too.
     """
 
     def __init__(self) -> None:
@@ -32,16 +34,27 @@ class TargetLabels(HookBase):
         stage = trainer.stage
         if not stage.fixed_labels or self.labels.get("start") == stage.start:
             return
-        predictor = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype)
+        if trainer.labeller and self.labels:
+            return
         samples = self._samples()
-        found = [detect(trainer.cfg, predictor, sample, "Labelling the target") for sample in samples]
-        kept = [trainer.student.fixed_labels(torch.from_numpy(rows)) for rows in found]
+        kept = [trainer.student.fixed_labels(torch.from_numpy(self._detect(sample))) for sample in samples]
+        if trainer.labeller and not any(map(len, kept)):
+            raise DaodError(
+                f"{trainer.cfg.TEACHER.LABELLER} finds nothing in the target that scores enough to learn from"
+            )
         self.labels = {"start": stage.start, "detections": kept}
 
         classes = trainer.domains.classes
         counts = torch.cat(kept)[:, 1].long().bincount(minlength=len(classes)) / sum(map(len, samples))
         rates = "  ".join(f"{name}: {rate:.2f}" for name, rate in zip(classes, counts.tolist(), strict=True))
         logger.info("The teacher has labelled the target. Boxes per image: %s", rates)
+
+    def _detect(self, sample: Dataset) -> np.ndarray:
+        trainer = self.trainer
+        if trainer.labeller:
+            return trainer.labeller.detect(sample, trainer.domains.classes)
+        predictor = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype)
+        return detect(trainer.cfg, predictor, sample, "Labelling the target")
 
     def _samples(self) -> list[Dataset]:
         targets = self.trainer.domains.target

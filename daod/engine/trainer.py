@@ -38,6 +38,7 @@ from ..structures import Batch, Labels
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .interruption import StopRequest, handling_stop_signals
+from .labeller import Labeller
 from .optimizer import build_optimizer
 from .output import locked
 from .report_data import ReportData
@@ -62,6 +63,7 @@ class Trainer(TrainerBase):
     Args:
         cfg: with its seed and its number of classes set, as `daod.engine.train` does.
         weights: what the student and the teacher start from.
+        labeller: the model in TEACHER.LABELLER.
 
     Attributes:
         student: the `Method`. Its detector is `student.detector`.
@@ -75,10 +77,13 @@ class Trainer(TrainerBase):
     iter: int
     start_iter: int
 
-    def __init__(self, cfg: CfgNode, domains: Domains, weights: Weights | None = None) -> None:
+    def __init__(
+        self, cfg: CfgNode, domains: Domains, weights: Weights | None = None, labeller: Labeller | None = None
+    ) -> None:
         super().__init__()
         self.cfg = cfg
         self.domains = domains
+        self.labeller = labeller
         self.max_iter = cfg.SOLVER.MAX_ITER
         self.device = torch.device(cfg.MODEL.DEVICE)
         self.source_statistics = class_statistics(domains.source)
