@@ -23,6 +23,7 @@ __all__ = [
     "load_config",
     "methods",
     "modeling",
+    "suggest",
 ]
 
 # These load matplotlib, ONNX and more, so they are imported when they are first used.
@@ -31,6 +32,7 @@ _LAZY_NAMES = {
     "adapt": ".recipes.adapt",
     "evaluate": ".inference.scoring",
     "export": ".inference.export",
+    "suggest": ".inference.suggest",
 }
 
 register_benchmarks()

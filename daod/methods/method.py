@@ -125,6 +125,9 @@ class Method(KeepsTensorNames):
         """
         raise NotImplementedError
 
+    def learn_from(self, labeller: Detector) -> None:
+        """Called with the frozen detector of TEACHER.LABELLER, if any, before the optimiser is built."""
+
     def hooks(self) -> list[HookBase]:
         """Hooks that run after the teacher's update and before checkpoints and evaluation."""
         return []
