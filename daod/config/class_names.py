@@ -18,8 +18,8 @@ def with_class_overrides(overrides: Sequence[Any], classes: Classes, rename: Ren
     """
     pairs = list(overrides)
     for argument, key, value in (
-        ("--classes", "DATASETS.CLASSES", _class_names(classes)),
-        ("--rename", "DATASETS.RENAME", _renamings(rename)),
+        ("--classes", "DATASETS.CLASSES", class_names(classes)),
+        ("--rename", "DATASETS.RENAME", renamings(rename)),
     ):
         if value and key in overrides[::2]:
             raise DaodError(f"give either {argument} or {key}, not both")
@@ -32,7 +32,8 @@ def _is_name(name: Any) -> bool:
     return isinstance(name, str) and bool(name.strip())
 
 
-def _class_names(classes: Classes) -> tuple[str, ...]:
+def class_names(classes: Classes) -> tuple[str, ...]:
+    """As DATASETS.CLASSES takes them."""
     if classes is None:
         return ()
     if isinstance(classes, str):
@@ -43,16 +44,17 @@ def _class_names(classes: Classes) -> tuple[str, ...]:
     return tuple(name.strip() for name in names)
 
 
-def _renamings(rename: Renames) -> tuple[tuple[str, str], ...]:
+def renamings(rename: Renames) -> tuple[tuple[str, str], ...]:
+    """As DATASETS.RENAME takes them."""
     if rename is None:
         return ()
     pairs = rename.items() if isinstance(rename, Mapping) else rename
-    renamings: dict[str, tuple[str, str]] = {}
+    by_old_name: dict[str, tuple[str, str]] = {}
     for pair in pairs if isinstance(pairs, Iterable) else [pairs]:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(map(_is_name, pair))):
             raise DaodError(f"rename must map names to names, such as {{'van': 'car'}}, not {rename!r}")
         old, new = (name.strip() for name in pair)
-        _, earlier = renamings.setdefault(old.casefold(), (old, new))
+        _, earlier = by_old_name.setdefault(old.casefold(), (old, new))
         if earlier != new:
             raise DaodError(f"{old} cannot be renamed to both {earlier} and {new}")
-    return tuple(renamings.values())
+    return tuple(by_old_name.values())

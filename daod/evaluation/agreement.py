@@ -44,6 +44,7 @@ def agreement_of(plain: np.ndarray, changed: np.ndarray, target: Dataset, source
     plain = plain[np.argsort(-plain[:, 2], kind="stable")]
     best = [plain[plain[:, 1] == kind][:quota] for kind, quota in enumerate(quotas)]
     rows = np.concatenate(best)
+    rows = rows[np.argsort(rows[:, 0], kind="stable")]
     reference = replace(
         target,
         classes=classes,

@@ -1,17 +1,22 @@
 """What `daod check` says about a dataset."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from PIL import Image
 from tabulate import tabulate
 
+from ..config.class_names import Classes, Renames, class_names, renamings
 from ..data import Dataset
 from ..data.catalog import open_splits
 from ..data.checks import fully_checked
+from ..data.class_matching import names_of, require_classes
+from ..data.dataset import distinct_classes
 from ..errors import DaodError, some_of
 from .pictures import draw_boxes, tile
+from .tables import printable
 
 _SHEET_IMAGES = 16
 _SHEET_COLUMNS = 4
@@ -23,10 +28,13 @@ class DatasetCheck:
 
     Args:
         entry: a registered name, PATH, or PATH::IMAGE_FOLDER.
+        classes: describe only these, by their new names.
+        rename: each old name of the labels with its new one.
     """
 
-    def __init__(self, entry: str) -> None:
-        self.splits = {name: fully_checked(dataset) for name, dataset in open_splits(entry).items()}
+    def __init__(self, entry: str, classes: Classes = None, rename: Renames = None) -> None:
+        splits = _on_classes(open_splits(entry), class_names(classes), dict(renamings(rename)))
+        self.splits = {name: fully_checked(dataset) for name, dataset in splits.items()}
         datasets = self.splits.values()
         self.problems = [*dict.fromkeys(problem for dataset in datasets for problem in dataset.problems)]
         self.failed = any(problem.fatal for problem in self.problems)
@@ -49,8 +57,7 @@ class DatasetCheck:
         errors = sum(problem.fatal for problem in self.problems)
         notes = len(self.problems) - errors
         lines.append(f"{errors} error(s) and {notes} note(s)" if self.problems else "No problems found")
-        # Names come from the user's files and must not steer the terminal.
-        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in "\n".join(lines))
+        return printable("\n".join(lines))
 
     def contact_sheet(self) -> Image.Image:
         """Readable images, spread evenly over each split, with their boxes."""
@@ -59,6 +66,19 @@ class DatasetCheck:
         if not panels:
             raise DaodError("there is no readable image for a contact sheet")
         return tile(panels, _SHEET_COLUMNS)
+
+
+def _on_classes(
+    splits: dict[str, Dataset], classes: Sequence[str], renames: dict[str, str]
+) -> dict[str, Dataset]:
+    """As a run with these flags would see them."""
+    if renames:
+        require_classes("--rename", list(renames), names_of(splits.values()))
+        splits = {name: dataset.renamed(renames) for name, dataset in splits.items()}
+    if classes:
+        require_classes("--classes", classes, names_of(splits.values()))
+        splits = {name: dataset.with_classes(distinct_classes(classes)) for name, dataset in splits.items()}
+    return splits
 
 
 def _figures(dataset: Dataset) -> dict[str, Any]:

@@ -75,16 +75,16 @@ def _test_size(cfg: CfgNode) -> str:
     return f"short side {cfg.INPUT.MIN_SIZE_TEST}, long side at most {cfg.INPUT.MAX_SIZE_TEST}"
 
 
-def score_detector(
+def detect_for_scoring(
     cfg: CfgNode, detector: Detector, dataset: Dataset, fixed_keys: Collection[str] = ()
-) -> tuple[Score, np.ndarray]:
-    """Score a detector, with its limits on boxes raised where the dataset's images need it.
+) -> tuple[np.ndarray, dict[str, str]]:
+    """Run a detector on a test set, with its limits on boxes raised where the dataset's images need it.
 
     Args:
         cfg: the config that the detector was built from.
         fixed_keys: config keys that the user has set, which stay as they are.
     Returns:
-        The score and the detections [n, 7], on every rank.
+        The detections [n, 7], on every rank, and facts for the score's protocol.
     """
     raised = {key: value for key, value in detector_limits_for(cfg, dataset).items() if key not in fixed_keys}
     kept = raised.get("TEST.DETECTIONS_PER_IMAGE", cfg.TEST.DETECTIONS_PER_IMAGE)
@@ -97,6 +97,11 @@ def score_detector(
             f"the detector has {cfg.MODEL.DETR.NUM_QUERIES}, too few for the {fullest_image(dataset)} "
             "objects of the fullest image; train it with a higher MODEL.DETR.NUM_QUERIES"
         )
-    detections = detect(cfg, BatchPredictor(cfg, detector), dataset, "Scoring")
+    return detect(cfg, BatchPredictor(cfg, detector), dataset, "Scoring"), protocol
+
+
+def score_detector(cfg: CfgNode, detector: Detector, dataset: Dataset) -> tuple[Score, np.ndarray]:
+    """The score of `detect_for_scoring`, and its detections [n, 7]."""
+    detections, protocol = detect_for_scoring(cfg, detector, dataset)
     score = score_detections(dataset, detections, protocol)
     return replace(score, fingerprint=_fingerprint(dataset)), detections

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from ..data.readers.own_files import DRAWN_MARK
 
 JPEG_QUALITY = 90
-_COLOURS = [tuple(colour[:3].tolist()) for colour in colormaps["tab10"](np.arange(10), bytes=True)]
+COLOURS = [tuple(colour[:3].tolist()) for colour in colormaps["tab10"](np.arange(10), bytes=True)]
 _LEAST_FONT_SIZE = 11
 _TITLE_HEIGHT = 16
 _MARGIN = 2
@@ -30,22 +30,28 @@ def annotate(picture: Image.Image, boxes: np.ndarray, classes: Sequence[int], te
     draw = ImageDraw.Draw(picture)
     labels = list(zip(boxes.tolist(), classes, texts, strict=True))
     for (x0, y0, x1, y1), class_index, text in reversed(labels):
-        colour = _COLOURS[class_index % len(_COLOURS)]
+        colour = COLOURS[class_index % len(COLOURS)]
         corner = (x0 + 1, max(y0 - font_size - 1, 0))
         draw.rectangle((x0, y0, x1, y1), outline=colour, width=font_size // 5)
         draw.rectangle(draw.textbbox(corner, text, font), fill=colour)
         draw.text(corner, text, "white", font)
 
 
+def scaled(image: np.ndarray, side: int) -> tuple[Image.Image, float]:
+    """An RGB image [H, W, 3] with its longer side scaled to `side`, and that scale."""
+    height, width = image.shape[:2]
+    scale = side / max(height, width)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    return Image.fromarray(image).resize(size), scale
+
+
 def scaled_with_boxes(
     image: np.ndarray, boxes: np.ndarray, classes: Sequence[int], names: Sequence[str], side: int
 ) -> Image.Image:
     """An RGB image [H, W, 3] with its longer side scaled to `side`, and its boxes [n, 4]."""
-    height, width = image.shape[:2]
-    scale = side / max(height, width)
-    scaled = Image.fromarray(image).resize((max(round(width * scale), 1), max(round(height * scale), 1)))
-    annotate(scaled, boxes * scale, classes, [names[index] for index in classes])
-    return scaled
+    picture, scale = scaled(image, side)
+    annotate(picture, boxes * scale, classes, [names[index] for index in classes])
+    return picture
 
 
 def draw_boxes(
@@ -57,9 +63,9 @@ def draw_boxes(
     width: int = 640,
 ) -> Image.Image:
     """An RGB image [H, W, 3] scaled to fit `width`, with its boxes [n, 4] and a title above."""
-    scaled = scaled_with_boxes(image, boxes, classes, names, width)
-    picture = Image.new("RGB", (width, scaled.height + _TITLE_HEIGHT), "white")
-    picture.paste(scaled, (0, _TITLE_HEIGHT))
+    drawn = scaled_with_boxes(image, boxes, classes, names, width)
+    picture = Image.new("RGB", (width, drawn.height + _TITLE_HEIGHT), "white")
+    picture.paste(drawn, (0, _TITLE_HEIGHT))
     ImageDraw.Draw(picture).text((2, 1), title, "black", _font(_LEAST_FONT_SIZE))
     return picture
 

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from ..data.readers.files import expecting
 from ..errors import DaodError
-from ..files import replacing
-from . import charts
-from .run import Run, Series
+from ..evaluation.pages import charts
+from ..evaluation.pages.charts import Series
+from ..evaluation.pages.rendering import write_page
+from .run import Run
 from .verdict import NOISE, verdict
 
 _PROTOCOL = {
@@ -76,12 +75,13 @@ def _charts(run: Run) -> dict[str, charts.Chart]:
     }
     agreement = {"teacher": run.series["agreement"]} if "agreement" in run.series else {}
     losses = {name: values for name, values in run.starting("loss_").items() if any(values.values())}
+    events = run.events()
     found = [
-        charts.over_time("AP50 over time", "AP50", ap50, run),
-        charts.over_time("Label-free agreement", "percent", agreement, run),
-        charts.over_time("Losses", "loss", losses, run),
-        charts.over_time("Pseudo labels", "per target image", run.starting("pseudo_labels/"), run),
-        charts.over_time("Pseudo-label thresholds", "score", run.starting("threshold/"), run),
+        charts.over_time("AP50 over time", "AP50", ap50, events),
+        charts.over_time("Label-free agreement", "percent", agreement, events),
+        charts.over_time("Losses", "loss", losses, events),
+        charts.over_time("Pseudo labels", "per target image", run.starting("pseudo_labels/"), events),
+        charts.over_time("Pseudo-label thresholds", "score", run.starting("threshold/"), events),
     ]
     for test_set, last in run.scores.items():
         for moment, score in (("before", run.score_before(test_set)), ("after", last)):
@@ -132,16 +132,13 @@ def write_report(folders: Sequence[Path], output: Path | None = None) -> Path:
     shared = os.path.commonpath([path.parent for path in paths])
     runs = [Run(folder, str(path.relative_to(shared))) for folder, path in zip(folders, paths, strict=True)]
     sections = [_section(run, runs) for run in runs]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
-    )
-    page = environment.get_template("page.html").render(
+    write_page(
+        output,
+        "report/page.html",
         runs=sections,
         comparisons=_comparisons(runs),
         chart_titles=dict.fromkeys(title for section in sections for title in section["charts"]),
         protocol_keys=dict.fromkeys(key for section in sections for key in section["protocol"]),
         noise=NOISE,
     )
-    with replacing(output) as stream:
-        stream.write(page.encode(errors="backslashreplace"))
     return output

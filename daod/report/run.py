@@ -11,12 +11,12 @@ import yaml
 from ..config import flatten
 from ..data.readers.files import expecting, read_json, read_text
 from ..errors import DaodError
+from ..evaluation.pages.charts import Event, Series
 from .fall import FALL_FILE, Fall
 
 REPORT_DATA = "report"  # the folder, in a run's, that `ReportData` fills
 _MAX_METRICS_BYTES = 2**30
 
-Series = dict[int, float]  # by the number of steps done
 SavedScore = dict[str, Any]  # the fields of a `Score`
 
 
@@ -110,6 +110,14 @@ class Run:
             for name, values in self.series.items()
             if name.startswith(prefix)
         }
+
+    def events(self) -> list[Event]:
+        """The first start of each stage, and each retraining."""
+        starts: dict[str, int] = {}
+        for stage, step in self.facts.get("stages", []):
+            starts.setdefault(stage, step)
+        events = [(stage, step, "dashed") for stage, step in starts.items() if step]
+        return events + [("retraining", step, "dotted") for step in self.series.get("retraining", {})]
 
     def pictures(self, moment: str) -> list[tuple[str, bytes]]:
         """Each image's name, and its JPEG with boxes, "before" or "after" adaptation."""

@@ -1,9 +1,11 @@
 """The arguments of the commands that describe data, scores and runs."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
-from .overrides import add_overrides
+from .classes import add_class_flags
+from .overrides import split_at_first_key
 
 
 def _check(parser: ArgumentParser) -> None:
@@ -16,19 +18,45 @@ def _check(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--sheet", type=Path, metavar="FILE", help="save a contact sheet as a new .jpg or .png"
     )
+    add_class_flags(parser, "describe")
+
+
+class _FilesDataAndKeys(Action):
+    """Splits the words into `files`, `data` and `overrides`."""
+
+    def __call__(
+        self, parser: ArgumentParser, options: Namespace, words: Any, flag: str | None = None
+    ) -> None:
+        if len(words) < 2:
+            parser.error("give a model or its predictions, and then the data")
+        paths, options.overrides = split_at_first_key(words[1:])
+        *options.files, options.data = words[0], *paths
 
 
 def _eval(parser: ArgumentParser) -> None:
-    parser.description = "Score a model, or a file of predictions, on labelled images."
-    parser.add_argument(
-        "model_or_predictions",
-        type=Path,
-        metavar="MODEL_OR_PREDICTIONS",
-        help="a model_final.pth, a checkpoint, a predictions.json or a COCO results list",
+    parser.usage = "daod eval MODEL_OR_PREDICTIONS [MODEL_OR_PREDICTIONS ...] DATA [options] [KEY VALUE ...]"
+    parser.description = (
+        "Score a model, or a file of predictions, on labelled images. Several are compared with the first."
     )
-    parser.add_argument("data", metavar="DATA", help="a folder, a label file or a registered name")
+    parser.add_argument(
+        "files",
+        nargs="+",
+        action=_FilesDataAndKeys,
+        metavar="MODEL_OR_PREDICTIONS",
+        help="a model_final.pth, a checkpoint, a predictions.json or a COCO results list; then DATA, which "
+        "is a folder, a label file or a registered name; then pairs such as INPUT.MIN_SIZE_TEST 600",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    add_overrides(parser, "such as INPUT.MIN_SIZE_TEST 600")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="DIR",
+        help="write evaluation.html, with the confusion matrix and the worst images",
+    )
+    parser.add_argument(
+        "--threshold", type=float, help="count the errors at this score; default: the one with the best F1"
+    )
+    add_class_flags(parser, "score")
 
 
 def _report(parser: ArgumentParser) -> None:
@@ -46,6 +74,6 @@ def _report(parser: ArgumentParser) -> None:
 
 COMMANDS = {
     "check": ("describe a dataset and list its problems", _check),
-    "eval": ("score a model or its predictions on labelled images", _eval),
+    "eval": ("score models or predictions on labelled images", _eval),
     "report": ("write an HTML report on one or more runs", _report),
 }

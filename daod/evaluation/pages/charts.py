@@ -3,7 +3,7 @@
 import io
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 
-from .run import Run, Series
+Series = dict[int, float]  # by the number of steps done
+Event = tuple[str, int, str]  # its name, its step, and the style of its line
 
 _COLOURS = [str(colour) for colour in TABLEAU_COLORS.values()]
 _STYLE = {
@@ -65,13 +66,7 @@ def _svg(axes: Axes) -> Markup:
     return Markup(document[document.index("<svg") :])
 
 
-def _mark_events(axes: Axes, run: Run) -> None:
-    """The first start of each stage, and each retraining."""
-    starts: dict[str, int] = {}
-    for stage, step in run.facts.get("stages", []):
-        starts.setdefault(stage, step)
-    events = [(stage, step, "dashed") for stage, step in starts.items() if step]
-    events += [("retraining", step, "dotted") for step in run.series.get("retraining", {})]
+def _mark_events(axes: Axes, events: Sequence[Event]) -> None:
     for label, step, style in events:
         axes.axvline(step, color="#777", linestyle=style, linewidth=0.8)
         axes.annotate(
@@ -88,8 +83,8 @@ def _mark_events(axes: Axes, run: Run) -> None:
         )
 
 
-def over_time(title: str, unit: str, lines: dict[str, Series], run: Run | None = None) -> Chart | None:
-    """With the `run`'s events marked. Without lines there is no chart."""
+def over_time(title: str, unit: str, lines: dict[str, Series], events: Sequence[Event] = ()) -> Chart | None:
+    """With the events marked. Without lines there is no chart."""
     if not lines:
         return None
     legend = _legend(lines)
@@ -103,8 +98,7 @@ def over_time(title: str, unit: str, lines: dict[str, Series], run: Run | None =
         highest = np.nan_to_num(axes.dataLim.ymax, posinf=0, neginf=0)
         axes.set_xlim(left=0)
         axes.set_ylim(0, 1.15 * highest or 1)
-        if run:
-            _mark_events(axes, run)
+        _mark_events(axes, events)
         return Chart(title, _svg(axes), legend)
 
 
@@ -116,6 +110,16 @@ def precision_recall(title: str, curves: dict[str, list[float]]) -> Chart:
             recalls = np.linspace(0, 1, len(curves[name]))
             axes.plot(recalls, curves[name], color=colour, linestyle=style)
         axes.set(xlim=(0, 1), ylim=(0, 1.02))
+        return Chart(title, _svg(axes), legend)
+
+
+def over_thresholds(title: str, thresholds: Sequence[float], lines: dict[str, list[float]]) -> Chart:
+    """Each line has a rate in percent for each of the thresholds."""
+    legend = _legend(lines)
+    with _new_axes("threshold", "percent") as axes:
+        for name, colour, style in legend:
+            axes.plot(thresholds, lines[name], color=colour, linestyle=style)
+        axes.set_ylim(0, 102)
         return Chart(title, _svg(axes), legend)
 
 

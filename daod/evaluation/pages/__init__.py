@@ -1,0 +1,1 @@
+"""HTML pages that need no other file: their layout and charts, and the page of `daod eval`."""
