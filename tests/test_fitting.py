@@ -12,6 +12,7 @@ from daod.data import Domains
 from daod.data.cropping import CropAroundObjects
 from daod.data.dataset import DatasetBuilder
 from daod.data.loader import TestView as ViewAtTest
+from daod.data.views import ViewSettings
 from daod.engine.fitting import fitted_to_data
 from daod.engine.run import build_trainer
 
@@ -47,6 +48,22 @@ def test_huge_images_are_tested_large_and_trained_in_crops():
     assert scale_at_test(cfg, (3000, 4000)) * 24 == pytest.approx(12)
     assert tuple(cfg.INPUT.CROP.MIN_SIZES) == (cfg.INPUT.MIN_SIZE_TEST,)
     assert np.prod(cfg.INPUT.CROP.SIZE) < 360 * 640
+
+
+@pytest.mark.parametrize(
+    ("size", "side", "seen"),
+    [((1080, 1920), 54, 28), ((1440, 2560), 18, 18), ((2160, 3840), 40, 24), ((6000, 8000), 30, 16)],
+)
+def test_the_default_recipes_objects_outgrow_a_patch(size, side, seen):
+    cfg = fitted(labelled((9, size, side)), "quick/default")
+    assert scale_at_test(cfg, size) * side == pytest.approx(seen, abs=0.1)
+    assert ViewSettings.from_config(cfg, "source").test_size[0] == cfg.INPUT.MIN_SIZE_TEST
+
+
+def test_a_small_target_is_not_blown_up_to_the_size_of_a_large_source():
+    cfg = load_config(ROOT / "configs/quick/default.yaml", ["MODEL.DEVICE", "cpu"])
+    domains = Domains(["thing"], [labelled((9, (2160, 3840), 30))], [labelled((9, (360, 640), 30))], [])
+    assert scale_at_test(fitted_to_data(cfg, domains, None), (360, 640)) == 1
 
 
 def test_a_panoramas_long_side_does_not_shrink_its_objects():

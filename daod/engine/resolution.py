@@ -13,17 +13,19 @@ from detectron2.config import CfgNode
 
 from ..checkpoint.settings import detector_name
 from ..data import Dataset, Domains
+from ..data.scaling import NATIVE, scales
 from ..errors import DaodError, some_of
 from ..structures import round_up
 
 logger = logging.getLogger(__name__)
 
-NATIVE = 0  # as a short side: Detectron2 then leaves each image at its own size
-
 # An image's objects vanish if resizing takes over a third of their side and leaves fewer pixels than this.
 _FEW_PIXELS = 6
 _SHRINKING = 2 / 3
 _WANTED_SIDES = (12, 8)  # in pixels, best first
+# DINOv2 needs more: the usual object should outgrow a patch of 14 pixels.
+_FEW_PIXELS_FOR_PATCHES = 16
+_WANTED_SIDES_FOR_PATCHES = (24, 16)
 _OUTLIER_SHARE = 0.01  # so few images do not set the size of all others
 _MAX_ENLARGEMENT = 2
 _AFFORDABLE_PIXELS = 360 * 480  # in a training image, on any device
@@ -34,13 +36,6 @@ _NEED_WHOLE_IMAGES = ("DeformableDETR",)
 def image_sizes(datasets: Sequence[Dataset]) -> np.ndarray:
     """[I, 2]: heights and widths."""
     return np.concatenate([dataset.sizes for dataset in datasets])
-
-
-def scales(sizes: np.ndarray, short: int, long: int) -> np.ndarray:
-    """[I]: the factors by which Detectron2 resizes images of `sizes` [I, 2]."""
-    if short == NATIVE:
-        return np.ones(len(sizes))
-    return np.minimum(short / sizes.min(1), long / sizes.max(1))
 
 
 def largest_pixels(sizes: np.ndarray, short: int, long: int) -> float:
@@ -95,6 +90,10 @@ class _Images:
             factors = np.minimum(factors, in_training)
         return (factors < _SHRINKING) & (self.object_sides * factors < _FEW_PIXELS)
 
+    def short_sides_for(self, wanted: int) -> np.ndarray:
+        """[I]: at which each image's median object has the `wanted` side, or else its own."""
+        return self.sizes.min(1) * np.minimum(wanted / self.object_sides, 1)
+
     def describe(self, vanishing: np.ndarray) -> str:
         names = some_of(list(compress(self.files, vanishing)))
         count = vanishing.sum()
@@ -105,11 +104,15 @@ def learnable_size(cfg: CfgNode, domains: Domains) -> dict[str, Any]:
     """The INPUT keys that keep the source's objects large enough: none if the config's own do."""
     images = _Images.of(domains.labelled)
     vanishing = images.vanishing(cfg)
-    if vanishing.mean() <= _OUTLIER_SHARE:
-        return {}
-    for short in _short_sides(cfg, images, vanishing):
+    too_many_vanish = vanishing.mean() > _OUTLIER_SHARE
+    against_vanishing = _sides_against_vanishing(cfg, images, vanishing) if too_many_vanish else []
+    least = max(against_vanishing, default=0)
+    for_patches = [max(short, least) for short in _sides_for_patches(cfg, images)]
+    for short in _in_order(cfg, domains, for_patches + against_vanishing):
         if settings := _settings_for(cfg, domains, short):
             return settings
+    if not too_many_vanish:
+        return {}
     raise DaodError(
         f"at a short side of {cfg.INPUT.MIN_SIZE_TEST}, {images.describe(vanishing)}. A size that keeps them "
         f"is too large for {detector_name(cfg)} on {cfg.MODEL.DEVICE}: cut these images into tiles, "
@@ -128,14 +131,32 @@ def warn_of_vanishing_objects(cfg: CfgNode, domains: Domains) -> None:
         )
 
 
-def _short_sides(cfg: CfgNode, images: _Images, vanishing: np.ndarray) -> Iterator[int]:
-    """Those to try, best first. Where one side for all would blow up the small images, each keeps its own."""
-    own_sides = images.sizes.min(1)
-    candidates = []
-    for wanted in _WANTED_SIDES:
-        needed = own_sides * np.minimum(wanted / images.object_sides, 1)
-        candidates.append(max(math.ceil(needed[vanishing].max()), cfg.INPUT.MIN_SIZE_TEST))
+def _sides_against_vanishing(cfg: CfgNode, images: _Images, vanishing: np.ndarray) -> list[int]:
+    """Short sides, best first, at which no image's objects vanish."""
+    needed = (images.short_sides_for(wanted)[vanishing].max() for wanted in _WANTED_SIDES)
+    return [max(math.ceil(short), cfg.INPUT.MIN_SIZE_TEST) for short in needed]
+
+
+def _sides_for_patches(cfg: CfgNode, images: _Images) -> list[int]:
+    """Short sides, best first, if resizing leaves the usual object of large images too small for DINOv2."""
+    factors = scales(images.sizes, cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+    shrunk = factors < _SHRINKING
+    if cfg.MODEL.BACKBONE.NAME != "DINOv2" or shrunk.mean() <= _OUTLIER_SHARE:
+        return []
+    if np.median((images.object_sides * factors)[shrunk]) >= _FEW_PIXELS_FOR_PATCHES:
+        return []
+    needed = (np.median(images.short_sides_for(wanted)[shrunk]) for wanted in _WANTED_SIDES_FOR_PATCHES)
+    return [max(math.ceil(short), cfg.INPUT.MIN_SIZE_TEST) for short in needed]
+
+
+def _in_order(cfg: CfgNode, domains: Domains, candidates: list[int]) -> Iterator[int]:
+    """The sides to try. Where one side for all would blow up the small images, each keeps its own."""
+    if not candidates:
+        return
+    own_sides = image_sizes(domains.labelled + domains.target).min(1)
     limit = max(_MAX_ENLARGEMENT * np.quantile(own_sides, _OUTLIER_SHARE), cfg.INPUT.MIN_SIZE_TEST)
+    if candidates[0] >= own_sides.max():
+        yield NATIVE  # no image would shrink anyway, and smaller ones are then not enlarged later
     yield from (short for short in candidates if short <= limit)
     yield NATIVE
     yield from (short for short in candidates if short > limit)
