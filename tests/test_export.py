@@ -144,6 +144,16 @@ def test_no_constant_is_left_as_a_numerator_and_no_quotient_changes():
     assert not [node for node in graph.node if node.op_type == "Reciprocal" or node.input == ["nine", "x"]]
 
 
+def test_python_gets_a_result_after_an_earlier_export(exported, model_file, tmp_path):
+    folder, _, predictor = exported
+    if type(predictor.detector).__name__ != "DenseDetector":
+        pytest.skip("tracing is slow, and one detector shows this")
+    result = daod.export(model_file, tmp_path / "again.onnx", predictor.threshold)
+    assert (result.classes, result.threshold) == (predictor.classes, predictor.threshold)
+    assert result.agreement >= 0.9
+    assert len(onnx.load(result.path).graph.node) == len(onnx.load(folder / "model.onnx").graph.node)
+
+
 def test_a_file_that_fails_its_check_is_not_written(model_file, tmp_path, monkeypatch):
     monkeypatch.setattr(export, "_graph", lambda *_: None)
     monkeypatch.setattr(export, "_agreement", lambda *_: 0.4)

@@ -18,6 +18,7 @@ import daod
 from daod.cli import main
 from daod.data import open_dataset
 from daod.inference import output as output_module
+from daod.inference.predict import predict as predict_in_python
 from daod.inference.predict import predict_files
 
 
@@ -102,6 +103,53 @@ def test_a_video_gives_a_video_and_frames_to_train_on(model_file, tmp_path):
         assert [frame.pts * frame.time_base for frame in drawn.decode(video=0)] == [
             Fraction(n, 10) for n in range(7)
         ]
+
+
+def test_every_nth_frame_keeps_its_number_and_its_time(model_file, tmp_path):
+    write_video(tmp_path / "a.mkv", 8)
+    written = predict(model_file, tmp_path / "a.mkv", "--every", 3, output=tmp_path / "out")
+    assert [image["file_name"] for image in written["images"]] == [f"frame_00000{n}.jpg" for n in (0, 3, 6)]
+    with av.open(str(tmp_path / "out/pictures/a.mkv.mp4")) as drawn:
+        assert [frame.time for frame in drawn.decode(video=0)] == pytest.approx([0, 0.3, 0.6])
+
+
+def test_very_large_images_are_in_memory_one_at_a_time(predictor, tmp_path, monkeypatch):
+    for module in ("predict", "predictor", "threads"):
+        monkeypatch.setattr(f"daod.inference.{module}.PIXELS_IN_HAND", 500_000)
+    peaks = []
+    for count in (1, 6):
+        for number in range(count):
+            Image.new("RGB", (1000, 1000)).save(tmp_path / f"{number}.jpg")
+        tracemalloc.start()
+        predict_files(predictor, list(tmp_path.glob("*.jpg")), tmp_path / "out")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 1_000_000
+
+
+def test_python_gets_a_summary_a_plot_and_daod_errors(model_file, predictor, photos, tmp_path):
+    (photos / "2.png").write_bytes(b"not an image")
+    for _ in range(2):
+        summary = predict_in_python(model_file, str(photos), tmp_path / "out", threshold=0)
+        assert (summary.images, summary.boxes, len(summary.problems)) == (5, 30, 1)
+    assert len(open_dataset(str(summary.predictions))) == 5
+    for inputs, output, options in (
+        (photos / "2.png", "out", {}),
+        ([], "out", {}),
+        (photos, "out", {"every": 0}),
+        (photos, "out", {"tile_size": 3}),
+        (photos, "photos/0.png", {}),
+    ):
+        with pytest.raises(daod.DaodError):
+            predict_in_python(model_file, inputs, tmp_path / output, **options)
+
+    pixels = np.array(Image.open(photos / "0.png"))
+    from_pixels, from_file = predictor(pixels), predictor(photos / "0.png")
+    x0, y0, _, y1 = from_file.boxes[0]
+    on_the_box = int((y0 + y1) / 2), int(x0) + 1
+    assert (np.asarray(from_file.plot())[on_the_box] != pixels[on_the_box]).any()
+    pixels[:] = 0
+    assert from_pixels.plot() == from_file.plot()
 
 
 def test_memory_is_flat_on_long_input(model_file, tmp_path):

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from daod import DaodError
-from daod.inference.video import VIDEO_SUFFIXES, VideoWriter, read_frames
+from daod.data.video import VIDEO_SUFFIXES, read_frames
+from daod.inference.video_writer import VideoWriter
 
 SCENE = np.array(
     Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((128, 96))
@@ -43,7 +44,7 @@ def write_video(path, codec="mpeg4", times=range(30), aspect=None, sound_seconds
 
 
 def frames_of(path):
-    return [pixels for pixels, _ in read_frames(path)]
+    return [frame.pixels() for frame in read_frames(path)]
 
 
 def count_before_error(path, message):

@@ -6,7 +6,8 @@ from ..inference.export import export
 
 
 def run(options: Namespace) -> None:
-    share = export(**vars(options))
+    result = export(**vars(options))
     print(
-        f"Wrote {options.output}. ONNX Runtime repeats {share:.0%} of PyTorch's detections on test patterns"
+        f"Wrote {result.path}. ONNX Runtime repeats {result.agreement:.0%} of PyTorch's detections "
+        "on test patterns"
     )

@@ -2,24 +2,17 @@
 
 import sys
 from argparse import Namespace
-from pathlib import Path
 
-from ..errors import DaodError, some_of
-from ..inference.predict import predict_files
-from ..inference.predictor import Predictor
-
-_PROBLEMS_IN_THE_ERROR = 3
+from ..errors import DaodError
+from ..inference.predict import PROBLEMS_IN_THE_ERROR, predict
 
 
 def run(options: Namespace) -> None:
-    predictor = Predictor(options.model, options.threshold, options.overrides)
-    inputs = [Path(entry) for entry in options.inputs]
-    summary = predict_files(predictor, inputs, options.output, draw=not options.json_only)
+    summary = predict(**vars(options))
     for note in summary.notes:
         print(f"daod: note: {note}", file=sys.stderr)
-    if summary.images:
-        print(f"{summary.boxes} boxes in {summary.images} images: {options.output / 'predictions.json'}")
-    if problems := summary.problems:
-        if len(problems) > _PROBLEMS_IN_THE_ERROR:
-            print(*problems, sep="\n", file=sys.stderr)
-        raise DaodError(f"{len(problems)} file(s) failed: {some_of(problems, _PROBLEMS_IN_THE_ERROR)}")
+    print(f"{summary.boxes} boxes in {summary.images} images: {options.output / 'predictions.json'}")
+    if len(summary.problems) > PROBLEMS_IN_THE_ERROR:
+        print(*summary.problems, sep="\n", file=sys.stderr)
+    if summary.problems:
+        raise DaodError(summary.failure())

@@ -1,8 +1,12 @@
 """What a model has found in one image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image
+
+from ..evaluation.pictures import annotate
+from .sources import Source, pixels_of
 
 
 @dataclass(frozen=True)
@@ -13,3 +17,11 @@ class Detections:
     scores: np.ndarray  # [n]
     classes: np.ndarray  # [n]: indices into the predictor's `classes`
     names: list[str]
+    image: Source = field(repr=False)
+
+    def plot(self) -> Image.Image:
+        """The image with the boxes, names and scores drawn. A notebook shows it, and it has `save(path)`."""
+        picture = Image.fromarray(pixels_of(self.image))
+        texts = [f"{name} {score:.2f}" for name, score in zip(self.names, self.scores, strict=True)]
+        annotate(picture, self.boxes, self.classes.tolist(), texts)
+        return picture

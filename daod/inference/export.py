@@ -5,6 +5,7 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from ..modeling import Detector, StockDetector
 from ..structures import round_up
 from . import onnx_input
 from .onnx_rewrites import avoid_constant_numerators
-from .predictor import LEAST_SIDE, Predictor, checked_threshold
+from .predictor import LEAST_SIDE, Predictor, ShrunkImageWarning, checked_threshold
 
 _OPSET = 18
 _OUTPUTS = ["boxes", "scores", "classes"]
@@ -32,16 +33,24 @@ _PATTERN_SIZES = [(360, 640), (517, 389), (150, 700)]
 _LEAST_AGREEMENT = 0.9
 
 
+@dataclass(frozen=True)
+class Export:
+    """An ONNX file that was written."""
+
+    path: Path
+    classes: list[str]  # the names that its output "classes" indexes
+    threshold: float  # the least score of its boxes
+    agreement: float  # the share of PyTorch's detections on test patterns that ONNX Runtime repeats
+
+
 def export(
     model: str | Path, output: str | Path, threshold: float | None = None, overrides: Sequence[Any] = ()
-) -> float:
+) -> Export:
     """Write a model as ONNX, if ONNX Runtime repeats PyTorch's detections on test patterns.
 
     Args:
         threshold: the least score. By default, the model's.
         overrides: KEY VALUE pairs for the model's config.
-    Returns:
-        The share of the detections that are repeated.
     """
     output = Path(output).expanduser()
     if output.suffix != ".onnx":
@@ -63,7 +72,7 @@ def export(
     onnx.helper.set_model_props(exported, metadata)
     with replacing(output) as stream:
         stream.write(exported.SerializeToString())
-    return share
+    return Export(output, predictor.classes, threshold, share)
 
 
 class _Network(nn.Module):
@@ -168,7 +177,9 @@ def _agreement(model: onnx.ModelProto, predictor: Predictor) -> float:
     for height, width in _PATTERN_SIZES:
         blots = Image.fromarray(rng.integers(256, size=(18, 24, 3), dtype=np.uint8))
         image = np.array(blots.resize((width, height)))
-        own = predictor(image)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ShrunkImageWarning)
+            own = predictor(image)
         boxes, scores, classes = session.run(None, {"image": image})[len(_OUTPUTS) :]
         same = pairwise_iou(torch.from_numpy(own.boxes), torch.from_numpy(boxes)).numpy() > 0.95
         same &= own.classes[:, None] == classes

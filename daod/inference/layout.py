@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..data.readers.files import suffix
 from ..data.readers.folder import list_pictures
+from ..data.video import VIDEO_SUFFIXES
 from ..errors import DaodError
 from .output import FRAMES, PICTURES
-from .video import VIDEO_SUFFIXES
 
 
 class Layout:

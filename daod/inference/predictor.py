@@ -1,23 +1,37 @@
 """A saved model, ready to run on images."""
 
-import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from tqdm import tqdm
 
-from ..data.images import read_image, to_rgb
+from ..checkpoint.trained_size import IMAGE_SIZE, trained_size
+from ..checkpoint.weight_files import own_weights
 from ..data.loader import TestView
+from ..data.scaling import NATIVE, scales
 from ..errors import DaodError
 from ..modeling import BatchPredictor
 from .detections import Detections
 from .model import ModelFile
-from .threads import in_threads
+from .seams import merged
+from .sources import Picture, Source, pixel_count, pixels_of, snapshot
+from .threads import PIXELS_IN_HAND, in_threads
+from .tiles import Tiles, areas
 
-Picture = str | Path | np.ndarray | Image.Image
+Example = dict[str, Any]  # a Detectron2 model's input
 LEAST_SIDE = 4  # a thinner image shows no object, and has no detections
+_LEAST_TILE_SIDE = 32
+_LEAST_PIECE_SCORE = 0.05  # the part of an object that a tile shows may score far lower than the rest
+# In sides of a training image: up to the first an image needs no tiles, and from the second it is far larger.
+_ONE_TILE = 1.25
+_FAR_LARGER = 2
+
+
+class ShrunkImageWarning(UserWarning):
+    """An image is shrunk far more than those that the model was trained on."""
 
 
 def checked_threshold(threshold: float | None) -> float | None:
@@ -37,53 +51,136 @@ class Predictor:
         model: a model file or a checkpoint.
         threshold: the least score, which also replaces the detector's own. By default, the model's.
         overrides: KEY VALUE pairs for the model's config, such as `["MODEL.DEVICE", "cpu"]`.
+        tile: whether to detect in overlapping tiles, each as large as the model's training images.
+        tile_size: a tile's shorter side in the image's pixels, instead of theirs. It implies `tile`.
     """
 
     def __init__(
-        self, model: str | Path, threshold: float | None = None, overrides: Sequence[Any] = ()
+        self,
+        model: str | Path,
+        threshold: float | None = None,
+        overrides: Sequence[Any] = (),
+        tile: bool = False,
+        tile_size: int | None = None,
     ) -> None:
         threshold = checked_threshold(threshold)
+        if tile_size is not None and tile_size < _LEAST_TILE_SIDE:
+            raise DaodError(f"--tile-size must be at least {_LEAST_TILE_SIDE} pixels, not {tile_size}")
         file = ModelFile(model)
         self.usual_threshold = file.threshold
         self.threshold = file.threshold if threshold is None else threshold
-        loaded = file.build(overrides, least_score=self.threshold)
+        self.tile = tile or tile_size is not None
+        least_score = min(self.threshold, _LEAST_PIECE_SCORE) if self.tile else self.threshold
+        loaded = file.build(overrides, least_score=least_score)
         self.cfg = loaded.cfg
         self.classes = loaded.classes
         self.detector = loaded.detector
         self._view = TestView(self.cfg)
+        unscaled = self.cfg.clone()
+        unscaled.merge_from_list(["INPUT.MIN_SIZE_TEST", NATIVE])
+        self._unscaled_view = TestView(unscaled)
         self._batches = BatchPredictor(self.cfg, self.detector)
 
+        weights = own_weights(str(model), file.content)
+        size = trained_size(weights) if tile and not tile_size else weights.records.get(IMAGE_SIZE)
+        height, width = size or self._unscaled_size()
+        factor = tile_size / min(height, width) if tile_size else 1
+        self._usual_size = round(factor * height), round(factor * width)
+
     def __call__(self, image: Picture) -> Detections:
-        return self._detect([self._prepare(_snapshot(image))])[0]
+        source = snapshot(image)
+        if self.tile:
+            return self._detect_in_tiles(source)
+        return next(self._detect_whole([self._prepare(source)]))
 
     def stream(self, images: Iterable[Picture]) -> Iterator[Detections]:
         """Each image's detections in turn. Neighbours of one size share a batch, and memory stays flat."""
-        prepared = in_threads(self._prepare, map(_snapshot, images))
-        for _, alike in itertools.groupby(prepared, key=lambda example: example["image"].shape):
-            while batch := list(itertools.islice(alike, self.cfg.TEST.IMS_PER_BATCH)):
-                yield from self._detect(batch)
+        if self.tile:
+            return map(self, images)
+        return self._detect_whole(in_threads(self._prepare, map(snapshot, images), pixel_count))
 
-    def _prepare(self, image: str | np.ndarray) -> dict[str, Any]:
-        return self._view(read_image(image) if isinstance(image, str) else image)
+    def shrinking_note(self, height: int, width: int) -> str | None:
+        """What to tell the user, if an image of this size is shrunk far more than in training."""
+        scale = self._scale(height, width)
+        factor = self._scale(*self._usual_size) / scale
+        if self.tile or min(height, width) < LEAST_SIDE or scale >= 1 or round(factor, 1) < _FAR_LARGER:
+            return None
+        return (
+            f"an image of {width}×{height} is shrunk {factor:.1f} times as much as in training, so small "
+            "objects may be missed; --tile, or tile=True in Python, keeps the trained scale"
+        )
 
-    def _detect(self, batch: list[dict[str, Any]]) -> list[Detections]:
-        outputs = self._batches(batch)
-        return [self._detections(output["instances"]) for output in outputs]
+    def _unscaled_size(self) -> tuple[int, int]:
+        """Of an image that the model would not resize."""
+        short = self.cfg.INPUT.MIN_SIZE_TEST or self.cfg.INPUT.MAX_SIZE_TEST
+        return short, max(min(2 * short, self.cfg.INPUT.MAX_SIZE_TEST), short)
 
-    def _detections(self, instances: Any) -> Detections:
-        is_wide_enough = min(instances.image_size) >= LEAST_SIDE
-        kept = instances[(instances.scores >= self.threshold) & is_wide_enough]
-        classes = kept.pred_classes.numpy()
+    def _scale(self, height: int, width: int) -> float:
+        sizes = self.cfg.INPUT
+        return float(scales(np.array([[height, width]]), sizes.MIN_SIZE_TEST, sizes.MAX_SIZE_TEST)[0])
+
+    def _prepare(self, source: Source) -> Example:
+        return self._view(pixels_of(source)) | {"source": source}
+
+    def _detect_whole(self, examples: Iterable[Example]) -> Iterator[Detections]:
+        for batch in _batched(examples, self.cfg.TEST.IMS_PER_BATCH):
+            for example, rows in zip(batch, self._rows(batch), strict=True):
+                if note := self.shrinking_note(example["height"], example["width"]):
+                    warnings.warn(note, ShrunkImageWarning, stacklevel=1)
+                yield self._detections(rows, example["source"])
+
+    def _detect_in_tiles(self, source: Source) -> Detections:
+        pixels = pixels_of(source)
+        size = pixels.shape[0], pixels.shape[1]
+        if min(size) < LEAST_SIDE or (np.sort(size) <= _ONE_TILE * np.sort(self._usual_size)).all():
+            return self._detections(self._rows([self._view(pixels)])[0], source)
+        tiles = Tiles.covering(size, self._usual_size)
+        scale = self._scale(*self._usual_size)
+
+        def prepare(tile: int) -> Example:
+            x0, y0, x1, y1 = tiles.regions[tile].tolist()
+            example = self._unscaled_view(tiles.picture(pixels, tile, scale))
+            return example | {"height": y1 - y0, "width": x1 - x0}
+
+        count = len(tiles.regions)
+        examples = in_threads(prepare, range(count), lambda tile: areas(tiles.regions)[tile])
+        found = []
+        for batch in _batched(
+            tqdm(examples, "Tiles", count, False, unit="tile", delay=10), self.cfg.TEST.IMS_PER_BATCH
+        ):
+            found += self._rows(batch)
+        for rows, region in zip(found, tiles.regions, strict=True):
+            rows[:, :4] += np.tile(region[:2], 2)
+        return self._detections(merged(tiles, found, self.threshold), source)
+
+    def _rows(self, batch: list[Example]) -> list[np.ndarray]:
+        """Each image's detections [n, 6]: a box, a score and a class."""
+        results = []
+        for output in self._batches(batch):
+            found = output["instances"]
+            columns = (found.pred_boxes.tensor, found.scores.float(), found.pred_classes.float())
+            rows = np.column_stack([column.numpy() for column in columns])
+            results.append(rows if min(found.image_size) >= LEAST_SIDE else rows[:0])
+        return results
+
+    def _detections(self, rows: np.ndarray, source: Source) -> Detections:
+        rows = rows.astype(np.float32)
+        rows = rows[rows[:, 4] >= self.threshold]
+        classes = rows[:, 5].astype(np.int64)
         names = [self.classes[index] for index in classes]
-        return Detections(kept.pred_boxes.tensor.numpy(), kept.scores.float().numpy(), classes, names)
+        return Detections(rows[:, :4].copy(), rows[:, 4].copy(), classes, names, source)
 
 
-def _snapshot(image: Picture) -> str | np.ndarray:
-    """A path, or a copy of the pixels: a camera or an animation may reuse its image for the next frame."""
-    if isinstance(image, str | Path):
-        return str(image)
-    if isinstance(image, Image.Image):
-        image = to_rgb(image)
-    if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-        return image.copy()
-    raise DaodError("an image must be a path, a PIL image, or an RGB array [H, W, 3] of uint8")
+def _batched(examples: Iterable[Example], limit: int) -> Iterator[list[Example]]:
+    """Neighbours of one size. A batch of very large images ends early, since their pixels stay in memory."""
+    batch: list[Example] = []
+    for example in examples:
+        if batch and example["image"].shape != batch[0]["image"].shape:
+            yield batch
+            batch = []
+        batch.append(example)
+        if len(batch) == limit or sum(own["height"] * own["width"] for own in batch) > 2 * PIXELS_IN_HAND:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

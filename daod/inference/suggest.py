@@ -19,7 +19,7 @@ from ..data.fingerprints import image_fingerprints
 from ..data.images import is_shown_as_read
 from ..data.overlap import LABELLED
 from ..data.readers.files import suffix
-from ..data.readers.own_files import MANIFEST, PREDICTIONS, SUGGESTED
+from ..data.readers.own_files import LABEL_STUDIO, MANIFEST, PREDICTIONS, SUGGESTED
 from ..data.readers.spelling import plain_stem
 from ..errors import DaodError, some_of
 from . import label_studio
@@ -30,7 +30,6 @@ from .output import is_litter, staged
 from .picking import choose_images
 from .predictor import checked_threshold
 
-LABEL_STUDIO = "label_studio"
 _LEAST_CANDIDATES = 500
 _CANDIDATES_PER_IMAGE = 5
 _LEAST_SCORE = 0.05  # lower ones add next to no uncertainty
@@ -89,7 +88,7 @@ def suggest(
     with staged(output, (SUGGESTED, LABEL_STUDIO)) as folder:
         chosen, rows = choose_images(loaded.cfg, loaded.detector, pool, count, file.threshold)
         rows = rows[rows[:, 2] >= threshold]
-        found = [_detections(rows[rows[:, 0] == image], loaded.classes) for image in chosen]
+        found = [_detections(rows, pool, image, loaded.classes) for image in chosen]
         names = _copy_images(pool, chosen, folder / SUGGESTED)
         tasks = []
         with closing(CocoWriter(folder / PREDICTIONS, loaded.classes, output / SUGGESTED)) as coco:
@@ -151,9 +150,12 @@ def _require_free(output: Path, pool: Dataset) -> None:
         )
 
 
-def _detections(rows: np.ndarray, classes: Sequence[str]) -> Detections:
+def _detections(rows: np.ndarray, pool: Dataset, image: int, classes: Sequence[str]) -> Detections:
+    rows = rows[rows[:, 0] == image]
     indices = rows[:, 1].astype(np.int64)
-    return Detections(rows[:, 3:], rows[:, 2], indices, [classes[index] for index in indices])
+    return Detections(
+        rows[:, 3:], rows[:, 2], indices, [classes[index] for index in indices], pool.files[image]
+    )
 
 
 def _copy_images(pool: Dataset, chosen: Sequence[int], folder: Path) -> list[str]:

@@ -8,16 +8,22 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+PIXELS_IN_HAND = 20_000_000  # at each stage of the work. A larger image goes through alone
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-    """`map`, with a bounded number of items in hand. Closing it waits for the threads."""
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], pixels: Callable[[Item], int]
+) -> Generator[Result, None, None]:
+    """`map`, with a bounded number of items, and of their `pixels`, in hand. Closing it waits for threads."""
     with ThreadPoolExecutor(_THREADS) as pool:
         pending: deque[Future[Result]] = deque()
+        sizes: deque[int] = deque()
         for item in items:
+            sizes.append(pixels(item))
             pending.append(pool.submit(function, item))
-            if len(pending) > _THREADS:
+            while len(pending) > _THREADS or sum(sizes) > PIXELS_IN_HAND:
+                sizes.popleft()
                 yield pending.popleft().result()
-        for future in pending:
-            yield future.result()
+        while pending:
+            yield pending.popleft().result()

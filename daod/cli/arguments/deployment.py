@@ -19,6 +19,13 @@ def _predict(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
     parser.add_argument("--threshold", type=float, help=_THRESHOLD_HELP)
+    parser.add_argument(
+        "--tile", action="store_true", help="detect in overlapping tiles, at the scale of the training images"
+    )
+    parser.add_argument(
+        "--tile-size", type=int, metavar="PIXELS", help="a tile's shorter side, instead of those images'"
+    )
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth frame of a video")
     parser.add_argument("--json-only", action="store_true", help="write no pictures, videos or frames")
 
 

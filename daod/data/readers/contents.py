@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
+from ..video import VIDEO_SUFFIXES
 from . import cityscapes
 from .bdd100k import read_bdd100k
 from .coco import read_coco
@@ -43,12 +44,13 @@ class Contents:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         kinds = defaultdict(list)
-        for file in list_pictures(folder, {".json", ".xml", ".txt", *DATA_FILE_SUFFIXES}):
+        for file in list_pictures(folder, {".json", ".xml", ".txt", *DATA_FILE_SUFFIXES, *VIDEO_SUFFIXES}):
             if file.endswith(cityscapes.LABEL_SUFFIX):
                 kinds["instances"].append(file)
             elif "_gtFine_" not in file:
                 kinds["pictures" if suffix(file) in PICTURE_SUFFIXES else suffix(file)].append(file)
         self.pictures = kinds["pictures"]
+        self.videos = sorted(file for ending in VIDEO_SUFFIXES for file in kinds[ending])
         self.instances = kinds["instances"]
         self.json = kinds[".json"]
         self.xml = kinds[".xml"]

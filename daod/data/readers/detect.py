@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
+from ..video import VIDEO_SUFFIXES
 from .contents import Contents, read_contents, read_json_labels
 from .data_file import DATA_FILE_SUFFIXES, DataFile, data_files_among, read_data_file
 from .files import by_folder, list_files, suffix
-from .folder import unlabelled
+from .folder import UNLABELLED, unlabelled, with_frames
 from .foreign import refuse_foreign
 from .image_list import label_folder, labels_of, listed_images, listed_names
 from .locate import ImageFolder
@@ -32,9 +33,11 @@ def read_path(path: Path, images: Path | None, labels: bool, split: str) -> Data
         return _read_data_file(read_data_file(path), images, labels, split)
     if kind == ".txt":
         return _read_image_list(path, images, labels)
+    if kind in VIDEO_SUFFIXES:
+        return with_frames(unlabelled(str(path), []), [str(path)])
     refuse_foreign([str(path)])
     raise DaodError(
-        f"{path}: expected a folder, a COCO .json file, YOLO's data.yaml or a .txt list of images"
+        f"{path}: expected a folder, a video, a COCO .json file, YOLO's data.yaml or a .txt list of images"
     )
 
 
@@ -144,6 +147,8 @@ def _read_folder(contents: Contents, images: Path | None, labels: bool, split: s
     dataset = read_contents(contents, images, labels)
     for splits in described:
         dataset = _without_other_splits(dataset, splits, split)
+    if contents.videos and dataset.format == UNLABELLED and not images:
+        return with_frames(dataset, contents.videos)
     return dataset
 
 

@@ -5,8 +5,11 @@ from pathlib import Path
 
 from ...errors import some_of
 from ..dataset import Dataset, DatasetBuilder, Problem
+from ..frames import sampled_frames
 from .files import PICTURE_SUFFIXES, UNREADABLE_SUFFIXES, list_files, suffix
 from .own_files import without_own_files
+
+UNLABELLED = "images"  # as a dataset's format
 
 
 def list_pictures(folder: Path, other_suffixes: Collection[str] = (), recursive: bool = True) -> list[str]:
@@ -31,8 +34,18 @@ def unreadable_problems(name: str | Path, pictures: Sequence[str]) -> list[Probl
 
 
 def unlabelled(name: str, pictures: Sequence[str]) -> Dataset:
-    builder = DatasetBuilder(name, "images")
+    builder = DatasetBuilder(name, UNLABELLED)
     for file in readable(pictures):
         builder.add_image(file)
     builder.problems += unreadable_problems(name, pictures)
     return builder.build()
+
+
+def with_frames(images: Dataset, videos: Sequence[str]) -> Dataset:
+    """Unlabelled images and a sample of the videos' frames. A flaw is an error only if nothing is left."""
+    frames, flaws = sampled_frames(videos)
+    dataset = unlabelled(images.name, [*images.files, *frames])
+    return dataset.with_problems(
+        problem._replace(fatal=(problem.fatal and bool(images.files)) or not len(dataset))
+        for problem in (*images.problems, *flaws)
+    )

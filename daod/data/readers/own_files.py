@@ -16,6 +16,7 @@ from .files import ends, folder_of, name_of, suffix
 DRAWN_MARK = "Drawn by daod"  # the comment in each picture that has boxes drawn on it
 PREDICTIONS = "predictions.json"
 SUGGESTED = "images"  # the folder for the copies that `suggest` makes
+LABEL_STUDIO = "label_studio"  # the folder for its tasks
 MANIFEST = ".daod-files"  # the checksums of the files in each folder that `predict` or `suggest` fills
 _RUN_FILE = re.compile(
     r"/(pictures/step_\d{7,}\.jpg|report/(before|after|run)(_\d+\.jpg|\.json)|inference/.+\.json"
@@ -62,6 +63,8 @@ class _Outputs:
             return True
         if any(map(_has_frames, self._outputs(_FRAME, file))):
             return file[:-4] not in self.labelled
+        if folder_of(file).endswith(f"/{LABEL_STUDIO}") and self.has_manifest(folder_of(file)):
+            return name_of(file) in ("tasks.json", "interface.xml")
         if _SUGGESTION.search(file, self.start) and self.has_manifest(folder_of(file)):
             return Path(file).stem not in self.labelled_stems
         for output in self._outputs(_DRAWING, file):

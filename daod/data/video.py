@@ -1,16 +1,16 @@
-"""Reading and writing videos frame by frame."""
+"""Reading videos frame by frame."""
 
 import contextlib
 from collections.abc import Iterator
-from fractions import Fraction
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
 
-from ..data.images import turned
 from ..errors import DaodError
+from .images import turned
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
@@ -24,31 +24,56 @@ _LENGTH_TOLERANCE = 2.5  # in frames
 _USUAL_RATE = 25
 _MOST_FAILURES_IN_A_ROW = 100
 _WIDEST_PIXEL = 8
-_TICK = Fraction(1, 90_000)
 
 
-def read_frames(path: Path) -> Iterator[tuple[np.ndarray, float]]:
-    """Each frame as a player shows it, in RGB [H, W, 3], with its time in seconds.
+@dataclass(frozen=True)
+class Frame:
+    """A decoded frame. Converting it takes as long again, so that is left until it is wanted."""
+
+    video: Path
+    decoded: av.VideoFrame
+    time: float  # in seconds
+    pixel_aspect: float
+    turn: tuple[bool, int, int]
+
+    def pixels(self) -> np.ndarray:
+        """As a player shows it, in RGB [H, W, 3]."""
+        width = max(round(self.decoded.width * self.pixel_aspect), 1)
+        with _naming(self.video):
+            return turned(self.decoded.to_ndarray(format="rgb24", width=width), *self.turn)
+
+    def thumbnail(self, side: int) -> np.ndarray:
+        """Its mean brightness in each cell of a grid, [side, side]."""
+        with _naming(self.video):
+            return self.decoded.to_ndarray(format="gray", width=side, height=side, interpolation="AREA")
+
+
+def read_frames(path: Path, only_keys: bool = False) -> Iterator[Frame]:
+    """Each frame, or only the key frames, which is far faster.
 
     If some are lost, the others come first, and then a DaodError that says so.
     """
-    try:
-        with _opened(path) as decoder:
-            count = 0
-            for frame in decoder.frames():
-                if count == 0:
-                    turn = _display_turn(frame)
-                width = max(round(frame.width * decoder.pixel_aspect), 1)
-                pixels = turned(frame.to_ndarray(format="rgb24", width=width), *turn)
-                time = count / decoder.rate if frame.pts is None else frame.pts * decoder.stream.time_base
-                yield pixels, float(time)
-                count += 1
+    with _naming(path), _opened(path) as decoder:
+        if only_keys:
+            decoder.stream.codec_context.skip_frame = "NONKEY"
+        count = 0
+        for frame in decoder.frames():
             if count == 0:
-                raise DaodError(f"{path}: the video has no frame that can be decoded")
-            if flaw := decoder.flaw():
-                raise DaodError(f"{path}: the video is {flaw}; {count} frames were read")
-    except (av.FFmpegError, OSError) as error:
-        raise DaodError(f"{path}: the video cannot be decoded ({error.strerror})") from error
+                turn = _display_turn(frame)
+            time = count / decoder.rate if frame.pts is None else frame.pts * decoder.stream.time_base
+            yield Frame(path, frame, float(time), decoder.pixel_aspect, turn)
+            count += 1
+        if count == 0:
+            raise DaodError(f"{path}: the video has no frame that can be decoded")
+        if flaw := decoder.flaw():
+            raise DaodError(f"{path}: the video is {flaw}; {count} frames were read")
+
+
+def count_key_frames(path: Path) -> int:
+    """Without decoding any."""
+    with _naming(path), _opened(path) as decoder:
+        index = decoder.stream.index
+        return sum(packet.is_keyframe and packet.stream.index == index for packet in decoder.packets())
 
 
 def count_frames(path: Path) -> int:
@@ -58,6 +83,14 @@ def count_frames(path: Path) -> int:
             return decoder.stream.frames or round(decoder.stated_length() * decoder.rate)
     except (av.FFmpegError, OSError, DaodError):
         return 0
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (av.FFmpegError, OSError) as error:
+        raise DaodError(f"{path}: the video cannot be decoded ({error.strerror})") from error
 
 
 @contextlib.contextmanager
@@ -90,7 +123,7 @@ class _Decoder:
 
     def frames(self) -> Iterator[av.VideoFrame]:
         has_begun = False  # a recording of a live stream starts with packets that need earlier ones
-        for packet in self._packets():
+        for packet in self.packets():
             self._note_time(packet)
             if packet.stream.index != self.stream.index or not packet.size:
                 continue
@@ -106,7 +139,7 @@ class _Decoder:
         except av.FFmpegError:
             self.is_damaged = True
 
-    def _packets(self) -> Iterator[Any]:
+    def packets(self) -> Iterator[Any]:
         failures = 0
         while failures < _MOST_FAILURES_IN_A_ROW:
             try:
@@ -151,56 +184,3 @@ def _display_turn(frame: Any) -> tuple[bool, int, int]:
     swap = abs(b) > abs(a)
     down, across = (b, c) if swap else (d, a)
     return swap, -1 if down < 0 else 1, -1 if across < 0 else 1
-
-
-class VideoWriter:
-    """Writes H.264 in MP4, which browsers play. The first frame sets the size.
-
-    If the encoder fails, `failure` says why, and `close` leaves no file.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.failure: str | None = None
-        self._container: Any = None
-        self._start_time = 0.0
-        self._last_tick = -1
-
-    def add(self, pixels: np.ndarray, time: float) -> None:
-        """Append an RGB frame [H, W, 3], to be shown at `time` seconds."""
-        if self.failure:
-            return
-        with self._noting_failure():
-            if self._container is None:
-                self._open(*pixels.shape[:2])
-                self._start_time = time
-            self._last_tick = max(round((time - self._start_time) / _TICK), self._last_tick + 1)
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-            frame.pts = self._last_tick
-            frame.time_base = _TICK
-            self._encode(frame)
-
-    def close(self) -> None:
-        if self._container is None:
-            return
-        with self._noting_failure(), self._container:
-            self._encode(None)
-        if self.failure:
-            with contextlib.suppress(OSError):
-                self.path.unlink()
-
-    def _open(self, height: int, width: int) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._container = av.open(str(self.path.absolute()), "w", format="mp4")
-        even_size = {"width": width + width % 2, "height": height + height % 2}
-        self._container.add_stream("h264", time_base=_TICK, options={"preset": "veryfast"}, **even_size)
-
-    def _encode(self, frame: av.VideoFrame | None) -> None:
-        self._container.mux(self._container.streams[0].encode(frame))
-
-    @contextlib.contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (av.FFmpegError, OSError) as error:
-            self.failure = self.failure or error.strerror
