@@ -10,12 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import generalized_box_iou
 
-from daod import load_config
+from daod import DaodError, load_config
+from daod.config import validate
 from daod.data.images import read_image
 from daod.layers.assignment import assign
 from daod.layers.boxes import generalised_iou
 from daod.methods import Stage, build_method
-from daod.modeling.detr.criterion import Predictions, SetCriterion
+from daod.modeling.detr.criterion import Predictions, SetCriterion, SetLosses
+from daod.modeling.detr.pyramid import Pyramid
+from daod.modeling.detr.refinement import FirstStage
+from daod.modeling.detr.transformer import DeformableAttention, LayerSizes
 from daod.structures import Labels
 
 PLAIN = {"MODEL.META_ARCHITECTURE": "DeformableDETR"}
@@ -80,3 +84,68 @@ def test_it_trains_alone_on_an_fpn_and_loads_into_the_default_predictor(run_conf
     torch.testing.assert_close(
         predictor(image[..., ::-1])["instances"].pred_boxes.tensor, expected.pred_boxes.tensor
     )
+
+
+REFINING = PLAIN | {"MODEL.DETR.BOX_REFINE": True}
+TWO_STAGES = REFINING | {"MODEL.DETR.TWO_STAGE": True}
+
+
+def test_a_step_without_labels_is_divided_by_the_floor():
+    losses = SetLosses(torch.tensor([6.0]), torch.zeros(1), torch.zeros(1), None)
+    criterion = SetCriterion(2, 5, 2, min_boxes=4)
+    assert [criterion.weighted(losses, slice(None), torch.tensor([n]))["class"] for n in (1.0, 6.0)] == [3, 2]
+
+
+def test_overlap_targets_and_the_first_stages_four_matches_by_hand():
+    labels = Labels.pad([torch.tensor([[10.0, 10, 30, 30]])], [torch.tensor([0])])
+    near, far = [0.25, 0.2, 0.2, 0.2], [0.8, 0.8, 0.1, 0.1]  # the first has an IoU of 0.6
+    proposals = Predictions(torch.full((1, 1, 5, 1), 0.3).logit(), torch.tensor([[[near] * 4 + [far]]]))
+    decoded = Predictions(torch.tensor([[[[0.2], [0.8]]]]).logit(), torch.tensor([[[far, near]]]), proposals)
+    losses = SetCriterion(2, 5, 2, overlap_targets=True)(decoded, labels, torch.tensor([[100, 100]]))
+    decoder = -log(0.8) - 0.6 * log(0.8) - 0.4 * log(0.2)
+    first_stage = -(4 * (0.6 * log(0.3) + 0.4 * log(0.7)) + log(0.7)) / 4
+    assert losses.focal.item() == pytest.approx((decoder + first_stage) / 2)
+    assert [losses.l1.item(), losses.giou.item()] == pytest.approx([0.05, 0.4])
+    assert losses.queries[0, 0] == 1
+
+
+def test_a_reference_box_scales_the_offsets():
+    attention = DeformableAttention(LayerSizes(width=8, feedforward=8, heads=4, levels=1, points=2))
+    offsets = attention.sampling_offsets.bias.view(1, 1, -1)
+    box, valid_ratios = torch.tensor([[[0.5, 0.4, 0.2, 0.4]]]), torch.tensor([[[0.5, 1.0]]])
+    locations, _ = attention._samples(offsets, torch.zeros(1, 1, 8), box, valid_ratios, torch.ones(1, 1, 2))
+    edges = torch.tensor([[0.6, 0.4], [0.5, 0.6], [0.4, 0.4], [0.5, 0.2]])
+    torch.testing.assert_close(locations[0, 0, :, 0, 1], edges * valid_ratios[0])
+
+
+def test_each_layer_corrects_the_box_before_it_and_gets_its_own_gradient():
+    detector, batch = build_method(tiny_mrt(REFINING)).detector, random_batch([1])
+    for head in detector.refinements:
+        head[-1].bias.data = torch.tensor([1.0, 0, log(2), 0])  # half a width to the right, twice as wide
+    first, second = detector.predict(batch.images, batch.sizes).boxes
+    torch.testing.assert_close(first[..., 2:], torch.tensor([0.2, 0.1]).expand(1, 12, 2))
+    torch.testing.assert_close(second - first, torch.tensor([0.1, 0, 0.2, 0]).expand(1, 12, 4))
+    assert [gradient(head, second.sum()).any() for head in detector.refinements] == [False, True]
+
+
+def test_the_first_stage_takes_distinct_cells_first_and_no_padding():
+    boxes = torch.tensor([[[0.2, 0.2, 0.1, 0.1]] * 2 + [[0.6, 0.6, 0.1, 0.1]]])
+    logits = torch.tensor([[2.0, 3.0, -1.0]])
+    assert [FirstStage(4, 1, n)._choose(logits, boxes).tolist() for n in (2, 3)] == [[[1, 2]], [[1, 2, 0]]]
+
+    pyramid = Pyramid.flatten([torch.randn(1, 4, 4, 4)], torch.tensor([[16, 16]]), (32, 32))
+    queries, _ = FirstStage(4, 1, 4)(pyramid)
+    expected = torch.tensor([[x, y, 1, 1] for x in (0.25, 0.75) for y in (0.25, 0.75)])
+    torch.testing.assert_close(torch.tensor(sorted(queries.boxes[0].round(decimals=4).tolist())), expected)
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (40, 1)])
+def test_two_stages_are_finite_with_no_labels_or_too_many(counts):
+    model = build_method(tiny_mrt(TWO_STAGES | {"MODEL.DETR.CLASS_LOSS": "overlap"}))
+    loss = sum(model(step_inputs(0, Stage("test", 0), random_batch(counts))).values())
+    assert gradient(model, loss).isfinite().all() and gradient(model.detector.first_stage, loss).any()
+
+
+def test_two_stages_need_refinement():
+    with pytest.raises(DaodError, match=r"needs MODEL\.DETR\.BOX_REFINE"):
+        validate(tiny_mrt({"MODEL.DETR.TWO_STAGE": True}))

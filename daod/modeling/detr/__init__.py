@@ -1,4 +1,4 @@
-"""Deformable DETR (Zhu et al., ICLR 2021), without box refinement or two stages."""
+"""Deformable DETR (Zhu et al., ICLR 2021), with box refinement and two stages as options."""
 
 from .detector import DeformableDETR
 

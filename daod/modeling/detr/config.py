@@ -2,10 +2,13 @@
 
 from detectron2.config import CfgNode
 
-from ...config.checks import require_at_least, require_between
+from ...config.checks import require_at_least, require_between, require_choice
+from ...errors import DaodError
+from ..neck import add_neck_config, check_neck_config
 
 
 def add_detr_config(cfg: CfgNode) -> None:
+    add_neck_config(cfg)
     detr = cfg.MODEL.DETR = CfgNode()
     # Set from the data when training.
     detr.NUM_CLASSES = 80
@@ -21,13 +24,26 @@ def add_detr_config(cfg: CfgNode) -> None:
     detr.DECODER_LAYERS = 6
     detr.NUM_QUERIES = 300
     detr.DROPOUT = 0.1
+    # Each decoder layer looks inside the box of the one before it, and corrects that box.
+    detr.BOX_REFINE = False
+    # The queries are the encoder's best cells, not a learnt table. It needs BOX_REFINE.
+    detr.TWO_STAGE = False
     # Weights in both the matching cost and the loss, which is the mean over the decoder's layers.
     detr.CLASS_WEIGHT = 2.0
     detr.L1_WEIGHT = 5.0
     detr.GIOU_WEIGHT = 2.0
+    # "focal", or "overlap": a cross-entropy that teaches each score to be its box's IoU with the label.
+    detr.CLASS_LOSS = "focal"
+    # The loss is divided by the step's boxes per image, but at least by this.
+    detr.LOSS_MIN_BOXES = 0.0
 
 
 def check_detr_config(cfg: CfgNode) -> None:
+    check_neck_config(cfg)
+    if cfg.MODEL.DETR.TWO_STAGE and not cfg.MODEL.DETR.BOX_REFINE:
+        raise DaodError("MODEL.DETR.TWO_STAGE needs MODEL.DETR.BOX_REFINE")
+    require_choice(cfg, "MODEL.DETR.CLASS_LOSS", ["focal", "overlap"])
+    require_at_least(cfg, 0, "MODEL.DETR.LOSS_MIN_BOXES")
     require_between(cfg, 0, 1, "MODEL.DETR.DROPOUT")
     widths = "WIDTH", "FEEDFORWARD"
     counts = "NUM_CLASSES", "NUM_LEVELS", "NUM_HEADS", "NUM_POINTS", "NUM_QUERIES"

@@ -61,7 +61,10 @@ class DeformableAttention(nn.Module):
         self.sampling_offsets.bias.view(*self.samples, 2).copy_(offsets)
 
     def forward(self, queries: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
-        """Queries [B, Q, C] look around their `references` [B or 1, Q, 2] in the unpadded image."""
+        """Queries [B, Q, C] look around their `references` in the unpadded image.
+
+        Those are points [B or 1, Q, 2], or boxes [B or 1, Q, 4] whose size then scales the offsets.
+        """
         value = _masked(self.value_proj(memory.tokens), memory.visible).unflatten(-1, (self.samples[0], -1))
         outputs = self.sampling_offsets(queries), self.attention_weights(queries)
         samples = recomputed(self._samples, *outputs, references, memory.valid_ratios, memory.cell_sizes)
@@ -72,9 +75,13 @@ class DeformableAttention(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Locations and weights, in fp32: half precision would move a location by whole cells."""
         weights = logits.unflatten(-1, (self.samples[0], -1)).softmax(-1, dtype=torch.float32)
-        centres = references[:, :, None, None, None] * valid_ratios[:, None, None, :, None]
-        offsets = offsets.unflatten(-1, (*self.samples, 2))
-        locations = centres + offsets * cell_sizes[:, None, None, :, None]
+        references = references[:, :, None, None, None]
+        valid_ratios = valid_ratios[:, None, None, :, None]
+        if references.shape[-1] == 2:
+            units = cell_sizes[:, None, None, :, None]
+        else:  # at first, each head's last point lies on the box's edge
+            units = references[..., 2:] * valid_ratios / (2 * self.samples[2])
+        locations = references[..., :2] * valid_ratios + offsets.unflatten(-1, (*self.samples, 2)) * units
         return locations, weights.unflatten(-1, self.samples[1:])
 
 
@@ -129,11 +136,18 @@ class DecoderLayer(_Layer):
         self.cross_attn = DeformableAttention(sizes)
         self.norm3 = nn.LayerNorm(sizes.width)
 
-    def forward(self, content: Tensor, positions: Tensor, references: Tensor, memory: Pyramid) -> Tensor:
+    def forward(
+        self,
+        content: Tensor,
+        positions: Tensor,
+        references: Tensor,
+        memory: Pyramid,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """`bias` [B · heads, Q, Q] is added to the logits of the attention among the queries."""
         keys = content + positions
-        content = self.norm2(
-            content + self.dropout(self.self_attn(keys, keys, content, need_weights=False)[0])
-        )
+        attended, _ = self.self_attn(keys, keys, content, need_weights=False, attn_mask=bias)
+        content = self.norm2(content + self.dropout(attended))
         content = self.norm1(content + self.dropout(self.cross_attn(content + positions, references, memory)))
         return self.norm3(self.feedforward(content))
 

@@ -2,8 +2,16 @@
 
 from typing import Any
 
-from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import (
+    META_ARCH_REGISTRY,
+    GeneralizedRCNN,
+    build_backbone,
+    build_proposal_generator,
+    build_roi_heads,
+)
 from torch import Tensor
 
 from ...config import lookup
@@ -11,6 +19,7 @@ from ...config.checks import require_choice
 from ...errors import DaodError
 from ...structures import Batch, Labels
 from ..detector import Detector
+from ..neck import Neck, add_neck_config, build_neck, check_neck_config
 from .roi_heads import BoxOutputs, PaddedROIHeads
 from .rpn import AnchorLosses, AnchorOutputs, PaddedRPN
 from .sampling import Samples
@@ -39,7 +48,9 @@ def _renamed(cfg: CfgNode, renames: list[tuple[str, str, str]]) -> CfgNode:
 
 
 def stock_names(cfg: CfgNode) -> CfgNode:
-    """The same detector, built from Detectron2's own classes."""
+    """The same detector, built from Detectron2's own classes. Those have no place for DINOv2's neck."""
+    if cfg.MODEL.BACKBONE.NAME == "DINOv2":
+        return cfg.clone()
     return _renamed(cfg, [(key, ours, stock) for key, stock, ours in _COUNTERPARTS])
 
 
@@ -57,10 +68,20 @@ class PaddedRCNN(Detector, GeneralizedRCNN):
 
     Its proposal generator must be a `PaddedRPN`, and its ROI heads `PaddedROIHeads`. In a config the stock
     names select those two.
+
+    Args:
+        neck: turns a frozen DINOv2's map into a pyramid.
     """
 
     proposal_generator: PaddedRPN
     roi_heads: PaddedROIHeads
+    add_config = staticmethod(add_neck_config)
+    check_config = staticmethod(check_neck_config)
+
+    @configurable
+    def __init__(self, *, neck: Neck | None = None, **parts: Any) -> None:
+        super().__init__(**parts)
+        self.neck = neck
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
@@ -69,15 +90,41 @@ class PaddedRCNN(Detector, GeneralizedRCNN):
         for name in _LATER_LOSSES:
             if name in cfg.MODEL.ROI_BOX_HEAD:
                 require_choice(cfg, f"MODEL.ROI_BOX_HEAD.{name}", [False])
-        parts = super().from_config(_renamed(cfg, _COUNTERPARTS))
+        cfg = _renamed(cfg, _COUNTERPARTS)
+        backbone = build_backbone(cfg)
+        neck = build_neck(cfg, backbone, {*cfg.MODEL.RPN.IN_FEATURES, *cfg.MODEL.ROI_HEADS.IN_FEATURES})
+        shapes = (neck or backbone).output_shape()
+        parts = {
+            "backbone": backbone,
+            "neck": neck,
+            "proposal_generator": build_proposal_generator(cfg, shapes),
+            "roi_heads": build_roi_heads(cfg, shapes),
+            "input_format": cfg.INPUT.FORMAT,
+            "pixel_mean": cfg.MODEL.PIXEL_MEAN,
+            "pixel_std": cfg.MODEL.PIXEL_STD,
+        }
         for part, needed in (("proposal_generator", PaddedRPN), ("roi_heads", PaddedROIHeads)):
             if not isinstance(parts[part], needed):
                 name = type(parts[part]).__name__
                 raise DaodError(f"{cls.__name__} cannot train {name}: derive it from {needed.__name__}")
         return parts
 
+    def feature_shapes(self) -> dict[str, ShapeSpec]:
+        return (self.neck or self.backbone).output_shape()
+
+    def features(self, pixels: Tensor, visible: Tensor | None = None) -> dict[str, Tensor]:
+        """The maps for the RPN and the box head, from the `pixels` that are `visible` [B, 1, H, W].
+
+        On a frozen DINOv2 the mask hides features rather than pixels, so that cached ones serve every mask.
+        """
+        if self.neck is not None:
+            return self.neck(self.backbone(pixels), visible)
+        if visible is not None:
+            pixels = (pixels * visible).contiguous(memory_format=torch.channels_last)
+        return self.backbone(pixels)
+
     def detections(self, images: Tensor, sizes: Tensor, min_score: float = 0.0) -> Labels:
-        features = self.backbone(self.pixels(images, sizes))
+        features = self.features(self.pixels(images, sizes))
         return self.detections_from(features, self.proposal_generator.predict(features), sizes, min_score)
 
     def detections_from(
@@ -89,7 +136,7 @@ class PaddedRCNN(Detector, GeneralizedRCNN):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         rpn = self.proposal_generator
-        features = self.backbone(self.pixels(batch.student_view, batch.sizes))
+        features = self.features(self.pixels(batch.student_view, batch.sizes))
         anchors = rpn.predict(features)
         rois = self.roi_heads.sample_rois(rpn.propose(anchors, batch.sizes), batch.labels, batch.keys)
         anchor_losses = rpn.anchor_losses(anchors, batch.labels, batch.sizes, batch.keys)

@@ -1,9 +1,13 @@
 """The box head."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from torch import Tensor
 from torch.nn import functional as F
@@ -35,6 +39,18 @@ class PaddedROIHeads(StandardROIHeads):
     `predict` classifies R boxes per image. Training takes them from `sample_rois` and ends with
     `supervised_losses`; testing takes the proposals and ends with `detect`.
     """
+
+    @classmethod
+    def _init_box_head(cls, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> dict[str, Any]:
+        """Detectron2's pooler wants strides that are powers of two. The nearest one names each level."""
+        rounded = {
+            name: ShapeSpec(channels=shape.channels, stride=2 ** round(math.log2(shape.stride)))
+            for name, shape in input_shape.items()
+        }
+        parts = super()._init_box_head(cfg, rounded)
+        for name, pooler in zip(parts["box_in_features"], parts["box_pooler"].level_poolers, strict=True):
+            pooler.spatial_scale = 1 / input_shape[name].stride
+        return parts
 
     @property
     def box_weights(self) -> Sequence[float]:
