@@ -19,11 +19,12 @@ def test_anchor_terms_by_hand_on_the_sampled_anchors():
     student = AnchorOutputs(None, [3], torch.tensor([[0, 50, LN3]]), torch.zeros(1, 3, 4))
     teacher = AnchorOutputs(None, [3], torch.tensor([[LN3, -50, 0]]), torch.arange(12.0).view(1, 3, 4))
     used, positive = torch.tensor([[True, True, False]]), torch.tensor([[True, False, False]])
-    losses = anchor_distillation(
-        student, teacher, Samples(torch.tensor([[2, 0, 1]]), used, positive, *[None] * 4)
-    )
+    samples = Samples(torch.tensor([[2, 0, 1]]), used, positive, *[None] * 4)
+    losses = anchor_distillation(student, teacher, samples)
     assert losses["loss_distill_rpn_cls"] == pytest.approx((-math.log(3 / 16) / 2 + math.log(2)) / 2)
     assert losses["loss_distill_rpn_loc"] == (8 + 9 + 10 + 11) / 4
+    floored = anchor_distillation(student, teacher, samples, min_positives=16)
+    assert floored["loss_distill_rpn_loc"] == (8 + 9 + 10 + 11) / 4 / 16
 
 
 def test_roi_terms_by_hand():

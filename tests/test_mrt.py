@@ -258,3 +258,11 @@ def test_no_pseudo_labels_and_no_boxes_are_finite():
     losses = step(model, source=empty, target=replace(empty, sizes=torch.tensor([[48, 64], [9, 7]])))
     assert losses["loss_pseudo_l1"] == 0 < losses["loss_pseudo_class"]
     assert gradient(model, sum(losses.values())).isfinite().all()
+
+
+def test_a_doubtful_query_is_neither_a_label_nor_background():
+    scores = torch.tensor([[[0.1], [0.25], [0.4]]])
+    boxes = torch.tensor([[[x, 0, x + 9, 9.0] for x in (0, 20, 40)]])
+    labels = Thresholds(1, 0.3, 0.9, 0.5, 0, 1, doubtful=0.2).select(scores, boxes, 0.7)
+    assert labels.boxes[labels.valid][:, 0].tolist() == [40]
+    assert labels.ignores(boxes).tolist() == [[False, True, False]]

@@ -1,6 +1,7 @@
 """SOCCER's whole step."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -135,3 +136,26 @@ def test_rows_of_table_4(name, views, terms):
 def test_inter_ccr_with_one_view_is_refused():
     with pytest.raises(DaodError, match="two views"):
         soccer({"SOCCER.MASK.MODE": "single"})
+
+
+def test_each_class_threshold_follows_its_own_score_on_the_source():
+    model = soccer({"SOCCER.PSEUDO_THRESHOLD": 0.8, "SOCCER.THRESHOLD_SCALE": 1.0})
+    head = model.detector.roi_heads.box_predictor.cls_score
+    torch.nn.init.zeros_(head.weight)
+    head.bias.data = torch.tensor([0.49, 0.16, 0.01, 0.34]).log()
+    step(model, source=(8, 8))
+    thresholds = model.class_thresholds
+    thresholds.scores.end_step(applied=True)
+    thresholds.end_epoch()
+    assert thresholds.values.tolist() == pytest.approx([0.64 + 0.2 * root for root in (0.7, 0.4, 0.1)])
+
+
+def test_doubtful_detections_become_regions_to_ignore():
+    model = soccer({"SOCCER.PSEUDO_THRESHOLD": 0.6, "SOCCER.DOUBTFUL_THRESHOLD": 0.3})
+    model.class_thresholds.values[1] = 0.4
+    boxes = torch.tensor([[[x, 0, x + 10, 10.0] for x in (0, 20, 40, 60)]])
+    scores = torch.tensor([[0.7, 0.5, 0.5, 0.2]])
+    found = Labels(boxes, torch.tensor([[0, 0, 1, 1]]), scores > 0, scores)
+    labels = model.pseudo_labels(SimpleNamespace(detections=lambda *_: found), random_batch([0]))
+    assert labels.boxes[labels.valid][:, 0].tolist() == [0, 40]
+    assert labels.ignores(boxes).tolist() == [[False, True, False, False]]

@@ -15,10 +15,10 @@ from daod.methods import build_method
 from daod.methods.masking import Masking
 from daod.methods.soccer.alignment import image_loss
 from daod.methods.soccer.huber import MovingHuber, SigmaUpdate
-from daod.methods.soccer.inter import Detections, inter_losses, pair_up
+from daod.methods.soccer.inter import Detections, PairCount, differentiable_detections, inter_losses, pair_up
 from daod.methods.soccer.intra import intra_losses
 from daod.modeling.rcnn.roi_heads import BoxOutputs
-from daod.modeling.rcnn.rpn import AnchorLosses
+from daod.modeling.rcnn.rpn import AnchorLosses, Proposals
 from daod.modeling.rcnn.sampling import Samples
 
 T = torch.tensor
@@ -188,3 +188,27 @@ def test_alignment_scales_only_the_detectors_gradient(loss, factors, monkeypatch
         assert unscaled.any() == bool(factor)
         torch.testing.assert_close(ours, factor * unscaled, atol=1e-10, rtol=1e-3)
     torch.testing.assert_close(actual[2:], plain[2:])
+
+
+def test_a_stray_pair_counts_only_as_its_share_of_the_least_number():
+    views = (detections([[x, 0, x + 20, 20]], [[0.7, 0.2, 0.1]]) for x in (0, 2))
+    count = PairCount()
+    losses = inter_losses(*views, 0.75, (10, 10, 5, 5), MovingHuber(0.6), min_pairs=8, pairs=count)
+    assert losses["loss_inter_cls"].item() == approx(-0.7 * log(0.7) / 8)
+    assert losses["loss_inter_reg"].item() == approx(0.6 * (1 - 0.3) / 4 / 8)
+    assert count.counts.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("with_background", "lefts"), [(True, [20, 0]), (False, [0])])
+def test_a_box_whose_best_class_is_the_background_is_no_object_to_pair(with_background, lefts, monkeypatch):
+    heads = build_method(tiny_config()).detector.roi_heads
+    probabilities = T([[0.35, 0.2, 0.2, 0.25], [0.4, 0.05, 0.05, 0.5]])
+
+    def predict(features, boxes):
+        logits = probabilities[(boxes[..., 0] > 0).long()].log()
+        return BoxOutputs(None, logits, torch.zeros(*boxes.shape[:2], 3, 4))
+
+    monkeypatch.setattr(heads, "predict", predict)
+    proposals = Proposals(T([[[0, 0, 10, 10], [20, 0, 30, 10.0]]]), T([[True, True]]))
+    found = differentiable_detections(heads, {}, proposals, 2, with_background)
+    assert found.boxes[found.valid][:, 0].tolist() == lefts

@@ -12,6 +12,8 @@ def add_aldi_config(cfg: CfgNode) -> None:
     aldi = cfg.ALDI = CfgNode()
     # Teacher detections with at least this score steer the sampling of anchors and ROIs.
     aldi.PSEUDO_THRESHOLD = 0.8
+    # An image's RPN box loss is divided by its positive anchors, but at least by this.
+    aldi.MIN_POSITIVES = 1
     # Source images per step of the burn-in; 0 means SOLVER.IMS_PER_BATCH.
     aldi.BURN_IN_IMS_PER_BATCH = 0
     # Rectangles of noise on the source: probability, least and most area, least and most aspect ratio.
@@ -30,7 +32,7 @@ def add_aldi_config(cfg: CfgNode) -> None:
 def check_aldi_config(cfg: CfgNode) -> None:
     require_between(cfg, 0, 1, "ALDI.PSEUDO_THRESHOLD", "ALDI.MASK.RATIO")
     require_at_least(cfg, 0, "ALDI.BURN_IN_IMS_PER_BATCH", "ALDI.LOSS_WEIGHTS")
-    require_at_least(cfg, 1, "ALDI.MASK.PATCH_SIZES")
+    require_at_least(cfg, 1, "ALDI.MASK.PATCH_SIZES", "ALDI.MIN_POSITIVES")
     require_rows(cfg, "ALDI.ERASURES", (Real,) * 5, example="[[0.7, 0.05, 0.2, 0.3, 3.3]]")
     if any(min(erasure) <= 0 for erasure in cfg.ALDI.ERASURES):
         raise DaodError("ALDI.ERASURES must hold positive numbers")

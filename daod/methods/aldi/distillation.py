@@ -8,19 +8,22 @@ from ...modeling.rcnn.roi_heads import BoxOutputs
 from ...modeling.rcnn.rpn import AnchorOutputs
 from ...modeling.rcnn.sampling import Samples
 from ...structures import masked_mean
+from ..weighting import floored_mean
 
 
 def anchor_distillation(
-    student: AnchorOutputs, teacher: AnchorOutputs, samples: Samples
+    student: AnchorOutputs, teacher: AnchorOutputs, samples: Samples, min_positives: int = 1
 ) -> dict[str, Tensor]:
+    """An image's box loss is divided by its positive anchors, but at least by `min_positives`."""
     logits, taught_logits = (side.logits.gather(1, samples.indices).float() for side in (student, teacher))
     deltas, taught_deltas = (
         box_ops.take(side.deltas, samples.indices).float() for side in (student, teacher)
     )
     objectness = F.binary_cross_entropy_with_logits(logits, taught_logits.sigmoid(), reduction="none")
+    distances = (deltas - taught_deltas).abs().mean(-1)
     return {
         "loss_distill_rpn_cls": masked_mean(objectness, samples.valid).mean(),
-        "loss_distill_rpn_loc": masked_mean((deltas - taught_deltas).abs().mean(-1), samples.positive).mean(),
+        "loss_distill_rpn_loc": floored_mean(distances, samples.positive, min_positives).mean(),
     }
 
 

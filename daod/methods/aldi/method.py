@@ -55,6 +55,7 @@ class ALDI(Method):
         erasures: rectangles of noise on the source.
         masking: black patches on the target.
         pseudo_threshold: the least score of the detections that steer the sampling of anchors and ROIs.
+        min_positives: the least number that an image's RPN box loss is divided by.
         burn_in_batch: source images per step of the burn-in.
         loss_weights: by loss name, after the burn-in.
     """
@@ -72,6 +73,7 @@ class ALDI(Method):
         erasures: Sequence[Erasure],
         masking: Masking,
         pseudo_threshold: float,
+        min_positives: int,
         burn_in_batch: int,
         loss_weights: dict[str, float],
     ) -> None:
@@ -79,6 +81,7 @@ class ALDI(Method):
         self.erasures = erasures
         self.masking = masking
         self.pseudo_threshold = pseudo_threshold
+        self.min_positives = min_positives
         self.burn_in_batch = burn_in_batch
         self.loss_weights = loss_weights
 
@@ -91,6 +94,7 @@ class ALDI(Method):
             "erasures": aldi.ERASURES,
             "masking": Masking("single", aldi.MASK.PATCH_SIZES, aldi.MASK.RATIO),
             "pseudo_threshold": aldi.PSEUDO_THRESHOLD,
+            "min_positives": aldi.MIN_POSITIVES,
             "burn_in_batch": aldi.BURN_IN_IMS_PER_BATCH or cfg.SOLVER.IMS_PER_BATCH,
             "loss_weights": weights_by_loss(aldi.LOSS_WEIGHTS, _LOSSES),
         }
@@ -106,13 +110,26 @@ class ALDI(Method):
 
     def pseudo_labels(self, teacher: PaddedRCNN, target: Batch) -> Labels:
         """They only steer the sampling of anchors and ROIs."""
-        features = teacher.backbone(teacher.pixels(target.images, target.sizes))
+        features = teacher.features(teacher.pixels(target.images, target.sizes))
         anchors = teacher.proposal_generator.predict(features)
         found = teacher.detections_from(features, anchors, target.sizes, self.pseudo_threshold)
         return _Teaching(**vars(found.hardened()), outputs=(features, anchors))
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
-        return {"masked": target.student_view * self.masking(target.keys, *target.images.shape[2:])[0]}
+        return {"masked": target.student_view * self._visible(target)}
+
+    def _visible(self, target: Batch) -> Tensor:
+        return self.masking(target.keys, *target.images.shape[2:])[0]
+
+    def _features(self, source_images: Tensor, target: Batch, sizes: Tensor) -> dict[str, Tensor]:
+        """Of the source, then of the masked target. Where masks hide pixels, they are black."""
+        detector = self.detector
+        if detector.neck is None:
+            images = torch.cat([source_images, self.target_views(target)["masked"]])
+            return detector.features(detector.pixels(images, sizes))
+        images = torch.cat([source_images, target.student_view])
+        visible = torch.cat([torch.ones_like(source_images[:, :1], dtype=torch.bool), self._visible(target)])
+        return detector.features(detector.pixels(images, sizes), visible)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         source = inputs.source
@@ -126,10 +143,9 @@ class ALDI(Method):
         rpn = self.detector.proposal_generator
         heads = self.detector.roi_heads
         first = len(source)  # the target's first row
-        images = torch.cat([images, self.target_views(target)["masked"]])
         sizes = torch.cat([source.sizes, target.sizes])
         keys = torch.cat([source.keys, target.keys])
-        features = self.detector.backbone(self.detector.pixels(images, sizes))
+        features = self._features(images, target, sizes)
         anchors = rpn.predict(features)
         rois = heads.sample_rois(
             rpn.propose(anchors, sizes), Labels.cat([source.labels, target.labels]), keys
@@ -142,6 +158,6 @@ class ALDI(Method):
         with torch.no_grad():
             taught = inputs.teacher.roi_heads.predict(taught_features, rois.boxes[first:])
         samples = rpn.sample_anchors(anchors.anchors, target.labels, target.sizes, target.keys)
-        losses |= anchor_distillation(anchors[first:], taught_anchors, samples)
+        losses |= anchor_distillation(anchors[first:], taught_anchors, samples, self.min_positives)
         losses |= roi_distillation(outputs[first:], taught, rois.valid[first:])
         return weighted_losses(losses, self.loss_weights)

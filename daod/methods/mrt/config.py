@@ -48,6 +48,8 @@ def add_mrt_config(cfg: CfgNode) -> None:
     mrt.THRESHOLD.SCALE = 0.5
     mrt.THRESHOLD.MIN = 0.25
     mrt.THRESHOLD.MAX = 0.45
+    # A detection from this score up to its δ is not taught as background. At 1, none is spared.
+    mrt.THRESHOLD.DOUBTFUL = 1.0
 
     mrt.RETRAIN = CfgNode()
     # Teaching epochs between resets of the student; 0 means none.

@@ -13,10 +13,10 @@ logger = logging.getLogger(__name__)
 
 # The detector's modules under each name of MRT.RETRAIN.PARTS.
 PARTS = {
-    "backbone": ("backbone", "input_proj"),
+    "backbone": ("backbone", "neck", "input_proj"),
     "encoder": ("encoder",),
     "decoder": ("decoder",),
-    "heads": ("query_embed", "reference_points", "class_embed", "bbox_embed"),
+    "heads": ("query_embed", "reference_points", "class_embed", "bbox_embed", "refinements", "first_stage"),
 }
 # The stage at whose start each choice of MRT.RETRAIN.WEIGHTS is copied.
 _COPIED_BEFORE = {"initial": SOURCE_ONLY, "source": MAE, "mae": TEACHING}
@@ -32,21 +32,6 @@ class StageChanges(HookBase):
             set_dropout(model, model.detector.dropout if trainer.stage.name == SOURCE_ONLY else 0.0)
         if trainer.iter == model.schedule.start(TEACHING):
             model.mae.reinitialise(trainer.cfg.SEED + 1)
-
-
-class ThresholdUpdate(HookBase):
-    """Moves each class's threshold at the end of every teaching epoch."""
-
-    def after_step(self) -> None:
-        trainer = self.trainer
-        thresholds = self.trainer.student.thresholds
-        thresholds.scores.end_step(trainer.step_applied)
-        if trainer.student.schedule.ends_period(trainer.iter + 1, epochs=1):
-            thresholds.end_epoch()
-            values = dict(zip(trainer.domains.classes, thresholds.values.tolist(), strict=True))
-            for name, value in values.items():
-                trainer.storage.put_scalar(f"threshold/{name}", value, smoothing_hint=False)
-            logger.info("Thresholds: %s", "  ".join(f"{name}: {value:.3f}" for name, value in values.items()))
 
 
 class SelectiveRetraining(HookBase):

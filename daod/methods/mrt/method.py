@@ -18,9 +18,9 @@ from ..weighting import weighted_losses, weights_by_loss
 from .autoencoder import MaskedAutoencoder
 from .config import add_mrt_config, check_mrt_config
 from .discriminators import Discriminators, domain_loss
-from .hooks import SelectiveRetraining, StageChanges, ThresholdUpdate
+from .hooks import SelectiveRetraining, StageChanges
 from .schedule import Schedule
-from .thresholds import Thresholds
+from .thresholds import Thresholds, ThresholdUpdate
 
 # The losses that each key of MRT.LOSS_WEIGHTS scales.
 _LOSSES = {
@@ -87,7 +87,7 @@ class MRT(Method):
         parts = detector_class.from_config(plain)  # the branches take their shapes from these
         sizes = parts["sizes"]
         maps = parts["in_features"]
-        channels = parts["backbone"].output_shape()[maps[-1]].channels
+        channels = (parts["neck"] or parts["backbone"]).output_shape()[maps[-1]].channels
         mrt = cfg.MRT
         mae = mrt.MAE
         delta = mrt.THRESHOLD
@@ -100,7 +100,13 @@ class MRT(Method):
             "discriminators": Discriminators(channels, sizes.width, sizes.levels),
             "detector": detector_class(**parts),
             "thresholds": Thresholds(
-                parts["num_classes"], delta.START, delta.MOMENTUM, delta.SCALE, delta.MIN, delta.MAX
+                parts["num_classes"],
+                delta.START,
+                delta.MOMENTUM,
+                delta.SCALE,
+                delta.MIN,
+                delta.MAX,
+                delta.DOUBTFUL,
             ),
             "dynamic_thresholds": delta.DYNAMIC,
             "retraining": retraining if retrain.PERIOD else None,
@@ -113,7 +119,8 @@ class MRT(Method):
         return self.schedule.stages()
 
     def hooks(self) -> list[HookBase]:
-        return [StageChanges(), ThresholdUpdate() if self.dynamic_thresholds else None, self.retraining]
+        update = ThresholdUpdate(self.thresholds, lambda steps: self.schedule.ends_period(steps, epochs=1))
+        return [StageChanges(), update if self.dynamic_thresholds else None, self.retraining]
 
     def variant(self, step: int) -> float:
         return self.schedule.mae_weight(step)

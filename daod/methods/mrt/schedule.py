@@ -44,6 +44,8 @@ class Schedule:
             ("INPUT.MIN_SIZE_TRAIN_SAMPLING", "choice"),
             ("INPUT.CROP.ENABLED", False),
         ]
+        if cfg.INPUT.VIEWS.ENABLED:  # all stages share the views, and so their cached features
+            no_colour = []
         stages = []
         for index, name in enumerate((SOURCE_ONLY, MAE, TEACHING)):
             uses_target = name == TEACHING or (name == MAE and cfg.MRT.MAE.DATA != "source")

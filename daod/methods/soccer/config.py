@@ -9,10 +9,18 @@ def add_soccer_config(cfg: CfgNode) -> None:
     soccer = cfg.SOCCER = CfgNode()
     # δ: teacher detections with at least this score become pseudo labels.
     soccer.PSEUDO_THRESHOLD = 0.8
+    # If not 0, each class's δ starts there and falls to this times the root of its mean score on the source.
+    soccer.THRESHOLD_SCALE = 0.0
+    # A detection from this score up to its δ is not taught as background. At 1, none is spared.
+    soccer.DOUBTFUL_THRESHOLD = 1.0
     # τ: the overlap at which detections of the two views form an Inter-CCR pair.
     soccer.INTER_IOU = 0.75
     # Detections per view that may be paired.
     soccer.INTER_DETECTIONS = 100
+    # Whether detections whose best class is the background are paired too. Eq. 8 turns those into objects.
+    soccer.INTER_BACKGROUND = True
+    # An image's Inter-CCR losses are divided by its pairs, but at least by this.
+    soccer.INTER_MIN_PAIRS = 1
     # The Huber loss's σ follows the mean box error down to this value.
     soccer.MIN_SIGMA = 0.6
 
@@ -48,6 +56,7 @@ def add_soccer_config(cfg: CfgNode) -> None:
 
 def check_soccer_config(cfg: CfgNode) -> None:
     require_between(cfg, 0, 1, "SOCCER.PSEUDO_THRESHOLD", "SOCCER.INTER_IOU", "SOCCER.MASK.RATIO")
-    require_at_least(cfg, 0, "SOCCER.LOSS_WEIGHTS", "SOCCER.MIN_SIGMA")
-    require_at_least(cfg, 1, "SOCCER.INTER_DETECTIONS", "SOCCER.MASK.PATCH_SIZES")
+    require_between(cfg, 0, 1, "SOCCER.DOUBTFUL_THRESHOLD")
+    require_at_least(cfg, 0, "SOCCER.LOSS_WEIGHTS", "SOCCER.MIN_SIGMA", "SOCCER.THRESHOLD_SCALE")
+    require_at_least(cfg, 1, "SOCCER.INTER_DETECTIONS", "SOCCER.INTER_MIN_PAIRS", "SOCCER.MASK.PATCH_SIZES")
     require_choice(cfg, "SOCCER.MASK.MODE", ["complementary", "independent", "single"])

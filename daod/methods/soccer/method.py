@@ -17,11 +17,12 @@ from ...modeling.rcnn.rpn import Proposals
 from ...structures import Batch, Labels
 from ..masking import Masking
 from ..method import Method, Stage, StepInputs
+from ..mrt.thresholds import Thresholds, ThresholdUpdate
 from ..weighting import weighted_losses, weights_by_loss
 from .alignment import Alignment, ImageDiscriminator, InstanceDiscriminator
 from .config import add_soccer_config, check_soccer_config
 from .huber import MovingHuber, SigmaUpdate
-from .inter import differentiable_detections, inter_losses
+from .inter import PairCount, PairLog, differentiable_detections, inter_losses
 from .intra import intra_losses
 
 # The losses that each key of SOCCER.LOSS_WEIGHTS scales.
@@ -35,6 +36,10 @@ _LOSSES = {
     "ADV_INSTANCE": ["loss_adv_instance"],
     "ADV_CONSISTENCY": ["loss_adv_consistency"],
 }
+# Each class's δ moves a fifth of the way to its goal every so many steps.
+_THRESHOLD_PERIOD = 10
+_THRESHOLD_MOMENTUM = 0.8
+_LEAST_THRESHOLD = 0.3
 
 
 @META_ARCH_REGISTRY.register()
@@ -46,8 +51,11 @@ class SOCCER(Method):
         masking: draws the target's views.
         loss_weights: by loss name. A part whose weights are all zero is not run.
         pseudo_threshold: δ, the least score of a pseudo label.
+        class_thresholds: each class's own δ, up to `pseudo_threshold`, and the scores to ignore; if any.
         inter_iou: τ, the overlap at which two views' detections form an Inter-CCR pair.
         inter_detections: how many detections per view may be paired.
+        inter_background: whether those whose best class is the background are among them.
+        inter_min_pairs: the least number that an image's Inter-CCR losses are divided by.
         min_sigma: the floor of the Huber loss's σ.
     """
 
@@ -65,8 +73,11 @@ class SOCCER(Method):
         masking: Masking,
         loss_weights: dict[str, float],
         pseudo_threshold: float,
+        class_thresholds: Thresholds | None,
         inter_iou: float,
         inter_detections: int,
+        inter_background: bool,
+        inter_min_pairs: int,
         min_sigma: float,
     ) -> None:
         super().__init__(detector=detector)
@@ -74,8 +85,12 @@ class SOCCER(Method):
         self.alignment = alignment.requires_grad_(self._uses("adv"))
         self.masking = masking
         self.pseudo_threshold = pseudo_threshold
+        self.class_thresholds = class_thresholds
         self.inter_iou = inter_iou
         self.inter_detections = inter_detections
+        self.inter_background = inter_background
+        self.inter_min_pairs = inter_min_pairs
+        self.inter_pairs = PairCount()
         self.intra_huber = MovingHuber(min_sigma)
         self.inter_huber = MovingHuber(min_sigma)
         self.num_views = masking.views if self._uses("intra") or self._uses("inter") else 0
@@ -87,7 +102,7 @@ class SOCCER(Method):
         detector = super().from_config(cfg)["detector"]
         soccer = cfg.SOCCER
         sada = cfg.SOCCER.ALIGNMENT
-        shapes = detector.backbone.output_shape()
+        shapes = detector.feature_shapes()
         roi_heads = detector.roi_heads
         levels = {*cfg.MODEL.RPN.IN_FEATURES, *roi_heads.in_features}
         channels = {name: shape.channels for name, shape in shapes.items() if name in levels}
@@ -105,8 +120,11 @@ class SOCCER(Method):
             "masking": Masking(soccer.MASK.MODE, soccer.MASK.PATCH_SIZES, soccer.MASK.RATIO),
             "loss_weights": weights_by_loss(soccer.LOSS_WEIGHTS, _LOSSES),
             "pseudo_threshold": soccer.PSEUDO_THRESHOLD,
+            "class_thresholds": _class_thresholds(soccer, roi_heads.num_classes),
             "inter_iou": soccer.INTER_IOU,
             "inter_detections": soccer.INTER_DETECTIONS,
+            "inter_background": soccer.INTER_BACKGROUND,
+            "inter_min_pairs": soccer.INTER_MIN_PAIRS,
             "min_sigma": soccer.MIN_SIGMA,
         }
 
@@ -120,10 +138,17 @@ class SOCCER(Method):
         return [Stage("burn-in", 0, burn_in=True), adaptation]
 
     def hooks(self) -> list[HookBase]:
-        return [SigmaUpdate({"intra": self.intra_huber, "inter": self.inter_huber})]
+        hooks: list[HookBase] = [SigmaUpdate({"intra": self.intra_huber, "inter": self.inter_huber})]
+        if self._uses("inter"):
+            hooks.append(PairLog())
+        if self.class_thresholds is not None:
+            hooks.append(ThresholdUpdate(self.class_thresholds, lambda steps: steps % _THRESHOLD_PERIOD == 0))
+        return hooks
 
     def pseudo_labels(self, teacher: PaddedRCNN, target: Batch) -> Labels:
-        return teacher.detections(target.images, target.sizes, self.pseudo_threshold)
+        if self.class_thresholds is None:
+            return teacher.detections(target.images, target.sizes, self.pseudo_threshold)
+        return self.class_thresholds.pseudo_labels(teacher.detections(target.images, target.sizes))
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         mean = in_format(self.detector.pixel_mean, self.detector.input_format).byte()
@@ -146,9 +171,9 @@ class SOCCER(Method):
         parts.append((normalise(source.student_view, source.sizes), source.sizes, source.keys, source.labels))
         if self.num_views:
             whole = normalise(target.student_view, target.sizes)
-            for view, mask in enumerate(self.masking(target.keys, *whole.shape[2:])):
+            for view in range(self.num_views):
                 view_keys = fold_in(target.keys, f"view {view}")
-                parts.append((whole * mask, target.sizes, view_keys, target.labels.hardened()))
+                parts.append((whole, target.sizes, view_keys, target.labels.hardened()))
         pixels, sizes, keys, labels = zip(*parts, strict=True)
         return torch.cat(pixels), torch.cat(sizes), torch.cat(keys), Labels.cat(labels)
 
@@ -159,7 +184,9 @@ class SOCCER(Method):
         start = len(target) if self._uses("adv") else 0
         end = start + len(source)  # the source is rows start to end; the views follow
 
-        features = self.detector.backbone(pixels.contiguous(memory_format=torch.channels_last))
+        masks = self.masking(target.keys, *pixels.shape[2:])[: self.num_views].flatten(0, 1)
+        visible = torch.cat([masks.new_ones(end, *masks.shape[1:]), masks])
+        features = self.detector.features(pixels.contiguous(memory_format=torch.channels_last), visible)
         anchors = rpn.predict(features)
         proposals = rpn.propose(anchors, sizes)
         rois = heads.sample_rois(proposals, labels, keys)
@@ -175,6 +202,10 @@ class SOCCER(Method):
         losses = self.detector.supervised_losses(
             anchor_losses[: len(source)], outputs[start:end], rois[start:end]
         )
+        if self.class_thresholds is not None:
+            objects = rois[start:end]
+            scores = (-heads.class_losses(outputs[start:end], objects)).exp()
+            self.class_thresholds.count(scores, objects.label_classes, objects.positive)
         if self._uses("adv"):
             is_source = torch.arange(end, device=sizes.device) >= start
             losses |= self.alignment(
@@ -194,6 +225,27 @@ class SOCCER(Method):
         as_in_testing = self.detector.proposal_generator.post_nms_topk[False]
         proposals = replace(proposals, valid=proposals.valid & has_pseudo_labels[:, None])
         proposals = proposals.map(lambda tensor: tensor[:, :as_in_testing])
-        found = differentiable_detections(heads, features, proposals, self.inter_detections)
+        found = differentiable_detections(
+            heads, features, proposals, self.inter_detections, self.inter_background
+        )
         first, second = found.chunks(2)
-        return inter_losses(first, second, self.inter_iou, heads.box_weights, self.inter_huber)
+        return inter_losses(
+            first,
+            second,
+            self.inter_iou,
+            heads.box_weights,
+            self.inter_huber,
+            self.inter_min_pairs,
+            self.inter_pairs,
+        )
+
+
+def _class_thresholds(soccer: CfgNode, classes: int) -> Thresholds | None:
+    """MRT's rule, with SOCCER's δ as the upper bound."""
+    if not soccer.THRESHOLD_SCALE and soccer.DOUBTFUL_THRESHOLD == 1:
+        return None
+    high = soccer.PSEUDO_THRESHOLD
+    low = min(_LEAST_THRESHOLD, high) if soccer.THRESHOLD_SCALE else high
+    return Thresholds(
+        classes, high, _THRESHOLD_MOMENTUM, soccer.THRESHOLD_SCALE, low, high, soccer.DOUBTFUL_THRESHOLD
+    )
