@@ -23,7 +23,6 @@ __all__ = [
     "load_config",
     "methods",
     "modeling",
-    "predict",
     "suggest",
 ]
 
@@ -33,7 +32,6 @@ _LAZY_NAMES = {
     "adapt": ".recipes.adapt",
     "evaluate": ".inference.scoring",
     "export": ".inference.export",
-    "predict": ".inference.predict",
     "suggest": ".inference.suggest",
 }
 

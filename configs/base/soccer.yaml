@@ -9,3 +9,5 @@ INPUT:
     BLUR_SIGMA: (0.15, 1.15)
     JITTER_PROB: 0.0
     JITTER: (0.2, 0.2, 0.2, 0.2)
+SOCCER:
+  INTER_BACKGROUND: false  # the paper pairs objects

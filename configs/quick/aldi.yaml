@@ -4,5 +4,6 @@ INPUT:
   SOURCE_AUG: {BLUR_SIGMA: [0.1, 1.0]}
   TARGET_AUG: {BLUR_SIGMA: [0.1, 1.0]}
 ALDI:
-  MASK: {PATCH_SIZES: [16]}
+  PSEUDO_THRESHOLD: 0.5  # so young a teacher puts few objects above 0.8
+  MASK: {PATCH_SIZES: [8]}  # larger ones hide whole objects
 OUTPUT_DIR: output/quick_aldi

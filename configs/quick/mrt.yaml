@@ -13,6 +13,7 @@ MODEL:
     DECODER_LAYERS: 3
     NUM_QUERIES: 100
     DROPOUT: 0.0
+    LOSS_MIN_BOXES: 4.0  # a step's one image may have no labels
 INPUT:
   MIN_SIZE_TRAIN: (360,)
   MAX_SIZE_TRAIN: 640

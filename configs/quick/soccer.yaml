@@ -10,8 +10,9 @@ INPUT:
 SOCCER:
   PSEUDO_THRESHOLD: 0.5  # so young a teacher puts few cars and almost no people above 0.8
   INTER_DETECTIONS: 32
+  INTER_MIN_PAIRS: 8
   MASK:
-    PATCH_SIZES: (16,)
+    PATCH_SIZES: (8,)  # larger ones hide whole objects
   ALIGNMENT:
     IMAGE_HIDDEN: 64
     INSTANCE_HIDDEN: 128

@@ -1,2 +1,6 @@
-# SOCCER for minutes on one GPU. `daod adapt` starts from this.
+# SOCCER for minutes on one GPU. `daod adapt` starts from this with a ResNet's weights.
 _BASE_: [../base/soccer.yaml, ../parts/short_rcnn.yaml]
+SOCCER:
+  PSEUDO_THRESHOLD: 0.5  # so young a teacher puts few objects above 0.8
+  INTER_MIN_PAIRS: 8
+  MASK: {PATCH_SIZES: [16]}

@@ -1,0 +1,44 @@
+# Listed after a method's base: a frozen DINOv2, the default recipe's views, and Muon.
+MODEL:
+  WEIGHTS: facebook/dinov2-small
+  BACKBONE: {NAME: DINOv2}
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+INPUT:
+  FORMAT: RGB
+  MIN_SIZE_TEST: 560
+  MAX_SIZE_TEST: 1120
+  CROP: {ENABLED: false}
+  VIEWS: {ENABLED: true}
+  SOURCE_AUG: {JITTER_PROB: 0.8, JITTER: [0.4, 0.4, 0.4, 0.1], GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
+  # The teacher and the student share a target view. Only the student's features get dropout and masks.
+  TARGET_AUG: {JITTER_PROB: 0.0, JITTER: [0.4, 0.4, 0.4, 0.1], GREY_PROB: 0.0, BLUR_PROB: 0.0, BLUR_SIGMA: [0.3, 2.0]}
+DATALOADER:
+  FILTER_EMPTY_ANNOTATIONS: false
+SOLVER:
+  OPTIMIZER: Muon
+  IMS_PER_BATCH: 6
+  TARGET_IMS_PER_BATCH: 3
+  ACCUMULATION_STEPS: 1
+  BASE_LR: 0.003
+  BIAS_LR_FACTOR: 1.0
+  LR_FACTORS: [[sampling_offsets, 0.1]]
+  WEIGHT_DECAY: 0.1
+  WEIGHT_DECAY_BIAS: 0.0
+  WEIGHT_DECAY_NORM: 0.0
+  WARMUP_FACTOR: 0.02
+  WARMUP_ITERS: 50
+  MAX_ITER: 800
+  STEPS: (680, 750)
+  GAMMA: 0.3
+  CHECKPOINT_PERIOD: 200
+  CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
+TEACHER:
+  EMA: 0.98
+  BURN_IN: 0.625
+TEST:
+  MODELS: [teacher]
+  CPU_AMP: true
+  EVAL_PERIOD: 0
+VIS_PERIOD: 400
+SEED: 1

@@ -1,0 +1,7 @@
+# Deformable DETR on a frozen DINOv2 and the source alone, for two CPU cores: MRT's control.
+_BASE_: mrt_dinov2.yaml
+MODEL:
+  META_ARCHITECTURE: DeformableDETR
+TEACHER:
+  BURN_IN: 0.625  # where MRT's first stage ends
+OUTPUT_DIR: output/quick_detr_source_only_dinov2
