@@ -51,7 +51,7 @@ def main() -> None:
     args = parse()
     on_gpu = args.device.type == "cuda"
     hardware = torch.cuda.get_device_name(args.device) if on_gpu else f"{torch.get_num_threads()} CPU threads"
-    print(f"{hardware}, PyTorch {torch.__version__}; attention runs on {implementation(args.device.type)}")
+    print(f"{hardware}, PyTorch {torch.__version__}; attention runs on {implementation(args.device)}")
     for suite in args.suites:
         run, headers = _SUITES[suite]
         rows = []

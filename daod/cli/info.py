@@ -24,6 +24,6 @@ def run(options: Namespace) -> None:
         "Detectron2": detectron2.__version__,
         "Device": ", ".join(gpus) or f"CPU, {torch.get_num_threads()} threads",
         "Mixed precision": str(autocast_dtype(device) or "none"),
-        "Attention runs on": implementation(device.type),
+        "Attention runs on": implementation(device),
     }
     print(tabulate(facts.items(), tablefmt="plain", disable_numparse=True))

@@ -1,7 +1,7 @@
 """Multi-scale deformable attention: the operator, its kernels and its form in plain PyTorch."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -37,24 +37,28 @@ def ms_deform_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Te
     """
     if isinstance(shapes, Tensor):
         shapes = shapes.tolist()
-    locations = locations.to(_arithmetic_type(value))
-    weights = weights.to(_arithmetic_type(value))
+    dtype = _arithmetic_type(value)
+    if not locations.dtype == weights.dtype == dtype:
+        locations = locations.to(dtype)
+        weights = weights.to(dtype)
     beyond_cuda = value.is_cuda and (value.dtype not in native.CUDA_TYPES or len(shapes) > _CUDA_MAX_LEVELS)
-    if _exporting() or beyond_cuda or not native.has_kernels(value.device.type):
+    if _exporting() or beyond_cuda or not native.has_kernels(value.device):
         return grid_sample_attn(value, shapes, locations, weights)
     sides = [side for shape in shapes for side in shape]  # an operator's schema has no nested lists
-    return torch.ops.daod.ms_deform_attn(value, sides, locations, weights)
+    if torch.compiler.is_compiling():
+        return torch.ops.daod.ms_deform_attn(value, sides, locations, weights)
+    return _Attention.apply(value, sides, locations, weights)
 
 
 def _arithmetic_type(value: Tensor) -> torch.dtype:
-    return torch.promote_types(value.dtype, torch.float32)
+    return torch.float64 if value.dtype == torch.float64 else torch.float32
 
 
-def implementation(device_type: str) -> str:
-    """What `ms_deform_attn` runs on this kind of device, for the log."""
-    if native.has_kernels(device_type):
-        return f"daod's {device_type.upper()} kernel"
-    return f"grid_sample, which is slower: no {device_type.upper()} kernel was built"
+def implementation(device: torch.device | str) -> str:
+    """What `ms_deform_attn` runs on the device, for the log."""
+    if reason := native.why_no_kernels(device):
+        return f"grid_sample, which is slower: {reason}"
+    return f"daod's {torch.device(device).type.upper()} kernel"
 
 
 def grid_sample_attn(value: Tensor, shapes: Shapes, locations: Tensor, weights: Tensor) -> Tensor:
@@ -87,23 +91,38 @@ class _Sizes(NamedTuple):
 
 def _checked_sizes(value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor) -> _Sizes:
     """The kernels trust the sizes, so they are checked here. `shapes` alternates heights and widths."""
-    if value.dim() == 4 and weights.dim() == 5 and min(shapes, default=0) > 0:
-        batch, cells, heads, channels = value.shape
-        _, queries, _, _, points = weights.shape
-        areas = [height * width for height, width in zip(shapes[::2], shapes[1::2], strict=True)]
-        if (
-            cells == sum(areas)
-            and weights.shape == (batch, queries, heads, len(areas), points)
-            and locations.shape == (*weights.shape, 2)
-            and value.device == locations.device == weights.device
-            and locations.dtype == weights.dtype == _arithmetic_type(value)
-        ):
-            return _Sizes(batch, cells, heads, channels, queries, len(areas), points)
+    sizes = _consistent_sizes(value.shape, tuple(shapes), locations.shape, weights.shape)
+    if (
+        sizes
+        and value.device == locations.device == weights.device
+        and locations.dtype == weights.dtype == _arithmetic_type(value)
+    ):
+        return sizes
     given = ", ".join(f"{tuple(tensor.shape)} on {tensor.device}" for tensor in (value, locations, weights))
     raise ValueError(
         "ms_deform_attn needs value [B, S, H, D], locations [B, Q, H, L, P, 2] and weights [B, Q, H, L, P] "
         f"on one device, with S the cells of the L levels; got {given} for the levels {shapes}"
     )
+
+
+@lru_cache
+def _consistent_sizes(
+    value: torch.Size, shapes: tuple[int, ...], locations: torch.Size, weights: torch.Size
+) -> _Sizes | None:
+    if len(value) != 4 or len(weights) != 5 or min(shapes, default=0) <= 0:
+        return None
+    batch, cells, heads, channels = value
+    _, queries, _, _, points = weights
+    areas = [height * width for height, width in zip(shapes[::2], shapes[1::2], strict=True)]
+    samples = batch, queries, heads, len(areas), points
+    if cells != sum(areas) or weights != samples or locations != (*samples, 2):
+        return None
+    return _Sizes(batch, cells, heads, channels, queries, len(areas), points)
+
+
+@lru_cache
+def _on_host(shapes: tuple[int, ...]) -> Tensor:
+    return torch.tensor(shapes, device="cpu")
 
 
 def _value_for_cpu(value: Tensor, sizes: _Sizes) -> Tensor:
@@ -131,57 +150,66 @@ def _run(
     locations = locations.contiguous()
     if locations.storage_offset() % 2:  # the GPU loads (x, y) in one aligned piece
         locations = locations.clone()
-    launch = partial(_launch, on_gpu, sizes, shapes, value, locations, weights)
-    allocate = torch.zeros if 0 in sizes else torch.empty  # no kernel runs on empty input
-
+    is_empty = 0 in sizes  # no kernel runs on empty input
+    allocate = torch.zeros_like if is_empty else torch.empty_like
     if grad is None:
-        shape = (sizes.batch, sizes.queries, sizes.heads * sizes.channels)
-        output = allocate(shape, dtype=value.dtype, device=value.device)
-        launch(output=output, grad_value=None, grad_locations=None, grad_weights=None)
-        return output.to(output_type)
+        output = value.new_empty(sizes.batch, sizes.queries, sizes.heads * sizes.channels)
+        grad_value = grad_locations = grad_weights = None
+    else:  # given tensors for the gradients, the kernel runs backward and reads `output` as its gradient
+        output = grad.to(value.dtype).contiguous()
+        grad_value = torch.zeros_like(value, dtype=locations.dtype)
+        grad_locations = allocate(locations)
+        grad_weights = allocate(weights)
 
-    grad_value = torch.zeros_like(value, dtype=locations.dtype)
-    grad_locations = allocate(locations.shape, dtype=locations.dtype, device=value.device)
-    grad_weights = allocate(weights.shape, dtype=weights.dtype, device=value.device)
-    launch(
-        output=grad.to(value.dtype).contiguous(),
-        grad_value=grad_value,
-        grad_locations=grad_locations,
-        grad_weights=grad_weights,
-    )
+    if not is_empty:
+        _launch(
+            on_gpu,
+            value,
+            locations=locations,
+            weights=weights,
+            output=output,
+            grad_value=grad_value,
+            grad_locations=grad_locations,
+            grad_weights=grad_weights,
+            shapes=_on_host(tuple(shapes)),
+            **sizes._asdict(),
+        )
+    if grad_value is None:
+        return (output.zero_() if is_empty else output).to(output_type)
     return grad_value.contiguous(), grad_locations, grad_weights
 
 
-def _launch(
-    on_gpu: bool,
-    sizes: _Sizes,
-    shapes: list[int],
-    value: Tensor,
-    locations: Tensor,
-    weights: Tensor,
-    **results: Tensor | None,
-) -> None:
-    """Given tensors for the gradients, the kernel runs backward and reads `output` as its gradient."""
-    if 0 in sizes:
-        return
-    arguments: dict[str, Any] = {
-        "value": value,
-        "locations": locations,
-        "weights": weights,
-        "shapes": torch.tensor(shapes, device="cpu"),
-        **results,
-        **sizes._asdict(),
-    }
+def _launch(on_gpu: bool, value: Tensor, **arguments: Any) -> None:
     if on_gpu:
-        native.call_cuda("deform_attn", value.device, type=native.CUDA_TYPES.index(value.dtype), **arguments)
+        kind = native.CUDA_TYPES.index(value.dtype)
+        native.call_cuda("deform_attn", value.device, value=value, type=kind, **arguments)
     else:
         native.call_cpu(
             "deform_attn",
+            value=value,
             cell_stride=value.stride(1),
             head_stride=value.stride(2),
             is_double=value.dtype == torch.float64,
             **arguments,
         )
+
+
+class _Attention(torch.autograd.Function):
+    """The operator below without PyTorch's dispatcher, which only the compiler needs and a decoder feels."""
+
+    @staticmethod
+    def forward(ctx: Any, value: Tensor, shapes: list[int], locations: Tensor, weights: Tensor) -> Tensor:
+        output = _run(value.is_cuda, value, shapes, locations, weights)
+        _save(ctx, (value, shapes, locations, weights), output)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError("ms_deform_attn has no second derivative")
+        value, locations, weights = ctx.saved_tensors
+        grad_value, *others = _run(value.is_cuda, value, ctx.shapes, locations, weights, grad)
+        return grad_value, None, *others  # autograd rounds it to the type of `value`
 
 
 _INPUTS = "Tensor value, SymInt[] shapes, Tensor locations, Tensor weights"

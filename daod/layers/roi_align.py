@@ -34,7 +34,7 @@ def pyramid_roi_align(
     Returns:
         [B·R, C, bins, bins], in the maps' type from the CUDA kernel and otherwise in fp32.
     """
-    if native.has_kernels(boxes.device.type) and not torch.compiler.is_exporting():
+    if native.has_kernels(boxes.device) and not torch.compiler.is_exporting():
         rois = _Rois(
             native.packed_boxes(boxes), levels.long().contiguous(), scales, bins, sampling_ratio, aligned
         )

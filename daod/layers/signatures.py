@@ -11,7 +11,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Pointer:
-    """A ctypes argument type that passes a tensor's address, or NULL for None.
+    """A parameter that takes a tensor's address, or NULL for None.
 
     Args:
         dtype: the type that the kernel reads or writes there. None stands for `void*`, which takes any.
@@ -19,12 +19,12 @@ class Pointer:
 
     dtype: torch.dtype | None
 
-    def from_param(self, tensor: Tensor | None) -> c_void_p:
+    def address(self, tensor: Tensor | None) -> int | None:
         if tensor is None:
-            return c_void_p()
+            return None
         if self.dtype not in (None, tensor.dtype):
             raise TypeError(f"expected a tensor of {self.dtype}, not of {tensor.dtype}")
-        return c_void_p(tensor.data_ptr())
+        return tensor.data_ptr()
 
 
 Signature = dict[str, Any]
@@ -121,6 +121,7 @@ _CUDA: dict[str, Signature] = {
         "threshold": c_double,
         **_CUDA_LAUNCH,
     },
+    "probe": _CUDA_LAUNCH,
     "pyramid_roi_align": {
         "table": _INT64S,
         "scales": _FLOATS,

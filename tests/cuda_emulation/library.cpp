@@ -2,6 +2,7 @@
 #include "bias_relu/cuda.cu"
 #include "nms/cuda.cu"
 #include "overlap/cuda.cu"
+#include "probe/cuda.cu"
 #include "roi_align/cuda.cu"
 #undef __shared__
 #define __shared__  // this operator's shared memory is dynamic: it is defined below
