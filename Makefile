@@ -28,6 +28,7 @@ $(ENV)/.created: environment.yml tools/create_env.py
 	$(PIP_INSTALL) $(FROM_PYPI)
 	touch $@
 
+# Only a GPU's environment has an nvcc. There it is an error if the CUDA kernels cannot be built.
 $(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml bin/daod $(wildcard csrc/*/*)
-	$(PIP_INSTALL) --no-build-isolation --editable .
+	DAOD_CUDA=$${DAOD_CUDA:-$$(test -x $(ENV)/bin/nvcc && echo 1)} $(PIP_INSTALL) --no-build-isolation --editable .
 	touch $@

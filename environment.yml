@@ -1,3 +1,4 @@
+# tools/create_env.py adds which builds to take, for the CPU or for CUDA, and with CUDA its compiler.
 name: daod
 channels:
   - conda-forge
