@@ -34,6 +34,7 @@ class Graph(TorchDispatchMode):
         if operator is torch.ops.aten.index.Tensor:
             assert not any(index is not None and index.dtype == torch.bool for index in arguments[1])
         else:
+            assert operator.namespace != "c10d", f"{operator} waits for other ranks"
             assert not _WAITING & set(operator.tags), f"{operator} waits for the device"
         self.in_operator = True
         outputs = operator(*arguments, **options or {})
@@ -59,7 +60,7 @@ def install(monkeypatch):
     call_cuda = native.call_cuda
 
     @contextlib.contextmanager
-    def record(graph, pool, capture_error_mode):
+    def record(graph, pool, stream, capture_error_mode):
         def call(name, device, **arguments):
             call_cuda(name, device, **arguments)
             if not graph.in_operator:
@@ -72,6 +73,8 @@ def install(monkeypatch):
     monkeypatch.setattr(Graph, "replays", 0)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", record)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr("daod.layers.replay._capture_stream", lambda index: f"a stream of GPU {index}")
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1, 1))
     monkeypatch.setattr("daod.layers.replay.can_record", lambda device: True)
     monkeypatch.setattr("daod.structures._reading_is_free", lambda tensor: False)

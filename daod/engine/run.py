@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
+from detectron2.utils.events import EventWriter
 
 from ..checkpoint.saving import (
     FINAL_MODEL,
@@ -27,6 +28,7 @@ from ..checkpoint.settings import (
     with_settings,
 )
 from ..checkpoint.trained_images import trained_images, with_domains
+from ..checkpoint.trained_size import size_record
 from ..checkpoint.weight_files import Weights, own_weights, read_weights
 from ..checkpoint.weights import load_weights
 from ..config import validate, validate_batch
@@ -36,9 +38,11 @@ from ..data.overlap import is_the_source, require_unseen
 from ..errors import DaodError
 from ..evaluation import Score
 from ..methods import build_detector
+from .batch_split import BATCH_KEYS, with_divisible_batches
 from .fitting import EFFORT_KEYS, fitted_to_data
 from .labeller import Labeller
 from .manifest import Manifest, manifest_digest, manifest_of, require_same_data, save_manifest
+from .memory import fit_to_memory
 from .output import locked
 from .testing import score_detectors
 from .trainer import Trainer
@@ -96,27 +100,32 @@ def read_start(cfg: CfgNode, resume: bool) -> Start:
     return Start(read_weights(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None, labeller=labeller)
 
 
-def build_trainer(cfg: CfgNode, resume: bool = False) -> Trainer:
+def build_trainer(cfg: CfgNode, resume: bool = False, writers: Sequence[EventWriter] = ()) -> Trainer:
     """Check the config and the data, then start from MODEL.WEIGHTS or from the last checkpoint."""
     validate(cfg)
     with locked(cfg.OUTPUT_DIR):
         start = read_start(cfg, resume)
         known_classes = start.labeller.model.classes if start.labeller else []
-        return trainer_from(cfg, start, load_domains(cfg, start.classes or known_classes))
+        return trainer_from(cfg, start, load_domains(cfg, start.classes or known_classes), writers)
 
 
-def trainer_from(cfg: CfgNode, start: Start, domains: Domains) -> Trainer:
+def trainer_from(
+    cfg: CfgNode, start: Start, domains: Domains, writers: Sequence[EventWriter] = ()
+) -> Trainer:
     """The rest of `build_trainer`, for a caller that has locked OUTPUT_DIR and has read the data."""
-    validate_batch(cfg, comm.get_world_size())
+    if not (isinstance(writers, Sequence) and all(isinstance(own, EventWriter) for own in writers)):
+        raise DaodError(f"writers must be a list of Detectron2's EventWriter objects, not {writers!r}")
     folder = Path(cfg.OUTPUT_DIR)
     manifest = manifest_of(domains)
     if start.checkpoint:
         cfg = _resumed_config(cfg, start, domains, manifest)
     else:
         cfg = fitted_to_data(configure(cfg, domains.classes, start.weights), domains, start.weights)
+        cfg = with_divisible_batches(cfg, domains)
         if cfg.SEED < 0:
             cfg.SEED = comm.all_gather(secrets.randbits(31))[0]
     validate(cfg)
+    validate_batch(cfg, comm.get_world_size())
     cfg.freeze()
 
     if start.labeller:
@@ -132,16 +141,17 @@ def trainer_from(cfg: CfgNode, start: Start, domains: Domains) -> Trainer:
         seen = {key: torch.cat([seen[key], own[key]]).unique() for key in seen}
 
     torch.backends.cudnn.benchmark = cfg.CUDNN_BENCHMARK
-    trainer = Trainer(cfg, domains, None if start.checkpoint else start.weights, start.labeller)
+    trainer = Trainer(cfg, domains, None if start.checkpoint else start.weights, start.labeller, writers)
     if start.checkpoint:
         trainer.load_state_dict(start.checkpoint)
     elif start.labeller and not domains.source:
         trainer.source_statistics = start.labeller.source_statistics(domains.classes)
     elif start.weights and not domains.source:
         trainer.source_statistics = start.weights.source_statistics
-    trainer.records |= seen | {_DATA_DIGEST: manifest_digest(manifest)}
+    trainer.records |= seen | {_DATA_DIGEST: manifest_digest(manifest)} | size_record(domains, start.weights)
     if start.labeller:
         trainer.records[_LABELLER_DIGEST] = start.labeller.digest
+    fit_to_memory(trainer)
     if comm.is_main_process():
         save_atomically(cfg.dump(), folder / RUN_CONFIG)
         save_manifest(manifest, folder)
@@ -159,7 +169,7 @@ def _resumed_config(cfg: CfgNode, start: Start, domains: Domains, manifest: Mani
     chosen = {
         key: value
         for key, value in start.earlier_choices(cfg.GIVEN_KEYS).items()
-        if describes_detector(key) or key in EFFORT_KEYS
+        if describes_detector(key) or key in (*EFFORT_KEYS, *BATCH_KEYS)
     }
     if saved.config["MODEL.WEIGHTS"]:  # which may have set the kind of detector
         chosen |= detector_setting(cfg, saved)
@@ -177,10 +187,17 @@ def _resumed_config(cfg: CfgNode, start: Start, domains: Domains, manifest: Mani
     return cfg
 
 
-def train(cfg: CfgNode, resume: bool = False) -> dict[str, dict[str, Score]]:
-    """Train, save OUTPUT_DIR/model_final.pth, and return the final scores by role and test set."""
+def train(
+    cfg: CfgNode, resume: bool = False, writers: Sequence[EventWriter] = ()
+) -> dict[str, dict[str, Score]]:
+    """Train, save OUTPUT_DIR/model_final.pth, and return the final scores by role and test set.
+
+    Args:
+        resume: whether to go on from the last checkpoint in OUTPUT_DIR.
+        writers: further Detectron2 writers, which get the logged values on the first rank.
+    """
     with locked(cfg.OUTPUT_DIR):
-        trainer = build_trainer(cfg, resume)
+        trainer = build_trainer(cfg, resume, writers)
         trainer.train()
     logger.info("Saved the detector to %s", Path(cfg.OUTPUT_DIR, FINAL_MODEL))
     return trainer.scores

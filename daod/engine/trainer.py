@@ -5,10 +5,10 @@ import functools
 import logging
 import signal
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,6 @@ from detectron2.engine import HookBase, TrainerBase, default_writers
 from detectron2.engine.hooks import IterationTimer, PeriodicWriter
 from detectron2.utils import comm
 from detectron2.utils.events import EventWriter
-from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from ..checkpoint.saving import model_content, save_model
 from ..checkpoint.weight_files import Weights
@@ -27,14 +25,14 @@ from ..data import Dataset, Domains
 from ..data.prefetch import DevicePrefetcher
 from ..data.statistics import class_statistics
 from ..data.streams import TARGET
-from ..distributed import sum_over_ranks
+from ..distributed import copy_from_first_rank
 from ..errors import DaodError, Stopped
 from ..evaluation import Score
-from ..layers.compiled import compiling
-from ..layers.precision import autocast, autocast_dtype
+from ..layers.device import on_device
+from ..layers.precision import autocast_dtype
 from ..methods import Stage, StepInputs, build_detector, build_method
 from ..modeling import Detector
-from ..structures import Batch, Labels
+from ..structures import Batch
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .interruption import StopRequest, handling_stop_signals
@@ -44,17 +42,12 @@ from .output import locked
 from .report_data import ReportData
 from .selection import TeacherSelection
 from .stages import batches_from, lay_out, require_streams
-from .step_inputs import StepPreparation
+from .step import ForwardBackward, StepResult
 from .target_labels import TargetLabels
+from .update import WeightUpdate
 from .work import TimeLeft, Work
 
 logger = logging.getLogger(__name__)
-
-
-class _StepResult(NamedTuple):
-    inputs: list[StepInputs]
-    losses: dict[str, Tensor]
-    gradients: dict[nn.Parameter, Tensor | None]
 
 
 class Trainer(TrainerBase):
@@ -64,6 +57,7 @@ class Trainer(TrainerBase):
         cfg: with its seed and its number of classes set, as `daod.engine.train` does.
         weights: what the student and the teacher start from.
         labeller: the model in TEACHER.LABELLER.
+        writers: they get the logged values, beside the console, metrics.json and TensorBoard.
 
     Attributes:
         student: the `Method`. Its detector is `student.detector`.
@@ -78,7 +72,12 @@ class Trainer(TrainerBase):
     start_iter: int
 
     def __init__(
-        self, cfg: CfgNode, domains: Domains, weights: Weights | None = None, labeller: Labeller | None = None
+        self,
+        cfg: CfgNode,
+        domains: Domains,
+        weights: Weights | None = None,
+        labeller: Labeller | None = None,
+        writers: Sequence[EventWriter] = (),
     ) -> None:
         super().__init__()
         self.cfg = cfg
@@ -92,25 +91,22 @@ class Trainer(TrainerBase):
         self.student = build_method(cfg).train()
         self.teacher = build_detector(cfg)
         self.starts_trained = bool(weights and load_weights(self.student.detector, weights, domains.classes))
+        copy_from_first_rank(self.student.parameters())
         self.copy_student_to_teacher()
 
         self._plan(self.max_iter)
         self.optimizer = build_optimizer(cfg, self.student)
         self.half_dtype = autocast_dtype(self.device) if cfg.SOLVER.AMP.ENABLED else None
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half_dtype == torch.float16)
-        self.model: nn.Module = self.student
-        if comm.get_world_size() > 1:  # a stage may leave a branch unused
-            self.model = DistributedDataParallel(
-                self.student, broadcast_buffers=False, find_unused_parameters=True
-            )
+        self._update = WeightUpdate(cfg, self.optimizer, self.scaler)
 
         self.inputs: list[StepInputs] = []
         self.step_applied = True
-        self.skipped_in_a_row = 0
         self._stop_request = StopRequest()  # this rank's
         self.stop_signal = 0  # the one that all ranks agree on
         self.scores: dict[str, dict[str, Score]] = {}
         self._target_labels = TargetLabels()
+        self._further_writers = writers
         self.register_hooks(self.build_hooks())
 
     def copy_student_to_teacher(self) -> None:
@@ -144,7 +140,8 @@ class Trainer(TrainerBase):
 
     def build_writers(self) -> list[EventWriter]:
         _, *files = default_writers(self.cfg.OUTPUT_DIR, self.max_iter)
-        return [monitoring.MetricPrinter(self.max_iter, lambda steps: self.time_left.seconds(steps)), *files]
+        printer = monitoring.MetricPrinter(self.max_iter, lambda steps: self.time_left.seconds(steps))
+        return [printer, *files, *self._further_writers]
 
     def stage_at(self, step: int) -> Stage:
         return next(stage for stage, steps in self.schedule if min(step, self.max_iter - 1) in steps)
@@ -162,33 +159,42 @@ class Trainer(TrainerBase):
         """Whether the log is written after this step. Reading a tensor at other times makes the GPU wait."""
         return hooks.is_due(self.iter, monitoring.LOG_PERIOD) or self.iter + 1 == self.max_iter
 
+    @functools.cached_property
+    def compiles(self) -> bool:
+        return pays_to_compile(self.cfg, self.max_iter - self.start_iter)
+
     def train(self) -> None:
         """Run the remaining steps. After an error or a stop signal, no hook's `after_train` runs."""
         self.iter = self.start_iter
         self.time_left = TimeLeft(Work.of(self.cfg, self.domains, self.schedule), self.start_iter)
-        self.compiles = pays_to_compile(self.cfg, self.max_iter - self.start_iter)
         self.replays = step_replays(self.cfg, [*self.student.modules(), *self._hooks])
-        with locked(self.cfg.OUTPUT_DIR), monitoring.RecentEvents(self.start_iter) as self.storage:
+        with (
+            locked(self.cfg.OUTPUT_DIR),
+            on_device(self.device),
+            monitoring.RecentEvents(self.start_iter) as self.storage,
+        ):
             self.before_train()
-            with (
-                contextlib.closing(self.load_batches()) as batches,
-                handling_stop_signals(self._stop_request),
-            ):
-                self._batches = DevicePrefetcher(batches, self.device)
-                for self.iter in range(self.start_iter, self.max_iter):  # noqa: B020
-                    if self.iter in (self.start_iter, self.stage.start):
-                        self._start_stage()
-                    self.before_step()
-                    self.run_step()
-                    self.time_left.step_ended(self.iter + 1)
-                    self.after_step()
-                    if self.stop_signal:
-                        comm.synchronize()  # until the checkpoint is written
-                        message = f"stopped and saved after {self.iter + 1} steps; go on with --resume"
-                        raise Stopped(message, self.stop_signal)
+            try:
+                self._run_steps()
+            finally:
+                self.replays.clear()  # a graph that is freed later, during another's recording, breaks that
             self.iter = self.max_iter
-            self.replays.clear()
             self.after_train()
+
+    def _run_steps(self) -> None:
+        with contextlib.closing(self.load_batches()) as batches, handling_stop_signals(self._stop_request):
+            self._batches = DevicePrefetcher(batches, self.device)
+            for self.iter in range(self.start_iter, self.max_iter):  # noqa: B020
+                if self.iter in (self.start_iter, self.stage.start):
+                    self._start_stage()
+                self.before_step()
+                self.run_step()
+                self.time_left.step_ended(self.iter + 1)
+                self.after_step()
+                if self.stop_signal:
+                    comm.synchronize()  # until the checkpoint is written
+                    message = f"stopped and saved after {self.iter + 1} steps; go on with --resume"
+                    raise Stopped(message, self.stop_signal)
 
     def load_batches(self) -> Generator[dict[str, Batch], None, None]:
         return batches_from(
@@ -200,14 +206,14 @@ class Trainer(TrainerBase):
             return self._target_labels.datasets()
         return self.domains.streams[stream]
 
+    def forward_backward(self, cfg: CfgNode, stage: Stage) -> ForwardBackward:
+        networks = self.student, self.teacher
+        return ForwardBackward(cfg, stage, *networks, self.half_dtype, self.scaler, self.compiles)
+
     def _start_stage(self) -> None:
         logger.info("Stage '%s': steps %d to %d", self.stage.name, self.iter, self.stage_steps.stop - 1)
-        self._prepare_inputs = StepPreparation(self.cfg, self.stage, self.teacher, self._pseudo_labels)
+        self._forward_backward = self.forward_backward(self.cfg, self.stage)
         self.replays.clear()
-
-    def _pseudo_labels(self, target: Batch) -> Labels:
-        with autocast(self.device, self.half_dtype):
-            return self.student.pseudo_labels(self.teacher, target)
 
     def run_step(self) -> None:
         started = time.perf_counter()
@@ -217,11 +223,7 @@ class Trainer(TrainerBase):
         torch.manual_seed(
             np.random.SeedSequence([self.cfg.SEED, self.iter, comm.get_rank()]).generate_state(1)[0]
         )
-        try:
-            step = functools.partial(self._gradients, list(batches))
-            result = self.replays(step, list(batches.values()), self.student.variant(self.iter))
-        except torch.OutOfMemoryError as error:
-            raise DaodError("out of memory: raise SOLVER.ACCUMULATION_STEPS to split the batch") from error
+        result = self._gradients(batches)
         self.inputs = [replace(one_pass, step=self.iter) for one_pass in result.inputs]
         for parameter, gradient in result.gradients.items():  # each CUDA graph has its own
             parameter.grad = gradient
@@ -229,57 +231,20 @@ class Trainer(TrainerBase):
         if self.stage_at(self.iter + 1) is self.stage:  # a hook may prepare the next stage's data
             self._batches.fetch_ahead()
         self.storage.put_scalar("data_time", waited + time.perf_counter() - started)
-        self._update(result.losses)
 
-    def _gradients(self, streams: list[str], batches: list[Batch]) -> _StepResult:
-        """All of a step that never waits for the device."""
-        self.optimizer.zero_grad()
-        with compiling(self.compiles):
-            inputs = self._prepare_inputs(self.iter, dict(zip(streams, batches, strict=True)))
-            passes = [self._backward(one_pass, last=one_pass is inputs[-1]) for one_pass in inputs]
-        means = torch.stack([torch.stack([losses[name] for name in passes[0]]) for losses in passes]).mean(0)
-        gradients = {parameter: parameter.grad for parameter in self.student.parameters()}
-        return _StepResult(inputs, dict(zip(passes[0], means, strict=True)), gradients)
-
-    def _backward(self, inputs: StepInputs, last: bool) -> dict[str, Tensor]:
-        shared = isinstance(self.model, DistributedDataParallel)
-        with self.model.no_sync() if shared and not last else contextlib.nullcontext():  # type: ignore[operator]
-            with autocast(self.device, self.half_dtype):
-                losses = self.model(inputs)
-            self.scaler.scale(sum(losses.values()) / self.cfg.SOLVER.ACCUMULATION_STEPS).backward()
-        return {name: loss.detach().float() for name, loss in losses.items()}
-
-    def _update(self, losses: dict[str, Tensor]) -> None:
-        """Apply the gradient, unless it or a loss is non-finite on any rank."""
-        clip = self.cfg.SOLVER.CLIP_GRADIENTS
-        self.scaler.unscale_(self.optimizer)
-        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, clip.NORM_TYPE, foreach=True)
-        if clip.ENABLED:
-            nn.utils.clip_grads_with_norm_(parameters, clip.CLIP_VALUE, norm, foreach=True)
-        stop = norm.new_full((), self._stop_request.number)
-        *sums, stop_sum = sum_over_ranks(torch.stack([*losses.values(), norm, stop])).tolist()
-        values = {
-            name: total / comm.get_world_size()
-            for name, total in zip([*losses, "grad_norm"], sums, strict=True)
-        }
-        if stop_sum:
+        outcome = self._update(self.iter, result.losses, wants_to_stop=self._stop_request.number > 0)
+        self.step_applied = outcome.applied
+        if outcome.stop:
             self.stop_signal = self._stop_request.number or signal.SIGTERM
-        broken = [name for name, value in values.items() if not np.isfinite(value)]
-        self.step_applied = not broken
-        self.skipped_in_a_row = self.skipped_in_a_row + 1 if broken else 0
-        if broken:
-            logger.warning("Step %d is skipped: not finite: %s", self.iter, ", ".join(broken))
-        else:
-            self.scaler.step(self.optimizer)
-            self.storage.put_scalars(total_loss=sum(values[name] for name in losses), **values)
-        self.scaler.update()
-        if self.skipped_in_a_row >= self.cfg.SOLVER.MAX_SKIPPED_STEPS:
-            raise DaodError(
-                f"training diverged: {', '.join(broken)} not finite for {self.skipped_in_a_row} steps; "
-                "lower SOLVER.BASE_LR or enable SOLVER.CLIP_GRADIENTS"
-            )
+
+    def _gradients(self, batches: dict[str, Batch]) -> StepResult:
+        def passes(same_batches: list[Batch]) -> StepResult:
+            return self._forward_backward(self.iter, dict(zip(batches, same_batches, strict=True)))
+
+        try:
+            return self.replays(passes, list(batches.values()), self.student.variant(self.iter))
+        except torch.OutOfMemoryError as error:
+            raise DaodError("out of memory: raise SOLVER.ACCUMULATION_STEPS to split the batch") from error
 
     def delivered(self) -> tuple[str, Detector]:
         """The role and the detector to deploy now. In the burn-in it is a copy of the student."""

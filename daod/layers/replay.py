@@ -1,8 +1,11 @@
 """CUDA graphs: work of a recurring shape is recorded once, then launched in one call."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import Any
 
 import torch
 from detectron2.engine.hooks import CallbackHook
@@ -10,6 +13,9 @@ from detectron2.engine.hooks import CallbackHook
 from ..errors import DaodError
 from ..structures import Rows
 from . import native
+from .device import on_device
+
+Function = Callable[[list[Any]], Any]
 
 _TRUSTED_PACKAGES = ("daod.", "detectron2.", "torch.", "torchvision.")
 _RUNS_BEFORE_RECORDING = 3
@@ -19,7 +25,7 @@ _MAX_COUNTED_SHAPES = 1000
 
 def can_record(device: torch.device) -> bool:
     """Whether a step can be a CUDA graph. Without the kernels, NMS and matching wait for the device."""
-    return device.type == "cuda" and native.has_kernels("cuda")
+    return device.type == "cuda" and native.has_kernels(device)
 
 
 def first_uncapturable_class(parts: Iterable[object]) -> str | None:
@@ -34,10 +40,76 @@ def first_uncapturable_class(parts: Iterable[object]) -> str | None:
     return None
 
 
-class _Recording(NamedTuple):
-    graph: torch.cuda.CUDAGraph
-    inputs: list[Any]  # the graph reads these tensors, and writes those of `outputs`
-    outputs: Any
+@functools.cache
+def _capture_stream(device_index: int) -> torch.cuda.Stream:
+    """PyTorch's own is one for all GPUs, and belongs to the first that recorded."""
+    return torch.cuda.Stream(device_index)
+
+
+class _Recording:
+    """One call's work: a CUDA graph, or several with the calls of `outside_graph` between them.
+
+    Recording it also does it once. Replays read the tensors of `inputs`, and write those of `outputs`.
+
+    Args:
+        pool: the memory of earlier graphs, or None for new memory.
+    """
+
+    def __init__(self, function: Function, inputs: Sequence[Rows], pool: Any) -> None:
+        self.inputs = [rows.map(torch.clone) for rows in inputs]
+        self.pool = pool
+        self._parts: list[Callable[[], object]] = []
+        token = _active_recording.set(self)
+        try:
+            with ExitStack() as self._capture:
+                self._begin_graph()
+                self.outputs = function(self.inputs)
+                self._end_graph()
+        finally:
+            _active_recording.reset(token)
+
+    def _begin_graph(self) -> None:
+        self._graph = torch.cuda.CUDAGraph()
+        stream = _capture_stream(torch.cuda.current_device())
+        # The loader's thread goes on pinning memory meanwhile.
+        capture = torch.cuda.graph(self._graph, self.pool, stream, capture_error_mode="thread_local")
+        self._capture.enter_context(capture)
+
+    def _end_graph(self) -> None:
+        self._capture.close()
+        self.pool = self._graph.pool()
+        self._add(self._graph.replay)
+
+    def _add(self, part: Callable[[], object]) -> None:
+        self._parts.append(part)
+        part()
+
+    def interrupt(self, work: Callable[[], object]) -> None:
+        self._end_graph()
+        self._add(work)
+        self._begin_graph()
+
+    def replay(self, inputs: Sequence[Rows]) -> Any:
+        for recorded_rows, rows in zip(self.inputs, inputs, strict=True):
+            for recorded, given in zip(recorded_rows.tensors(), rows.tensors(), strict=True):
+                recorded.copy_(given)
+        for part in self._parts:
+            part()
+        return self.outputs
+
+
+_active_recording: ContextVar[_Recording | None] = ContextVar("active_recording", default=None)
+
+
+def outside_graph(work: Callable[[], object]) -> None:
+    """Call `work`, which changes tensors in place. While a graph is recorded, each replay will call it too.
+
+    It runs once whether the caller is recorded, replayed or neither, so ranks need not agree on which.
+    """
+    if recording := _active_recording.get():
+        recording.interrupt(work)
+    else:
+        work()
 
 
 class Replays:
@@ -51,6 +123,7 @@ class Replays:
     """
 
     def __init__(self, device: torch.device, wanted: bool) -> None:
+        self.device = device
         self.enabled = wanted and can_record(device)
         self.clear()
 
@@ -59,9 +132,7 @@ class Replays:
         self.graphs: dict[Hashable, _Recording] = {}
         self._runs: Counter[Hashable] = Counter()
 
-    def __call__(
-        self, function: Callable[[list[Any]], Any], inputs: Sequence[Rows], variant: Hashable = None
-    ) -> Any:
+    def __call__(self, function: Function, inputs: Sequence[Rows], variant: Hashable = None) -> Any:
         """Run `function(inputs)`, or replay it.
 
         Args:
@@ -71,20 +142,17 @@ class Replays:
         """
         if not self.enabled:
             return function(list(inputs))
-        key = variant, *(tensor.shape for rows in inputs for tensor in rows.tensors())
-        if key not in self.graphs:
+        with on_device(self.device):
+            key = variant, *(tensor.shape for rows in inputs for tensor in rows.tensors())
+            if key in self.graphs:
+                return self.graphs[key].replay(inputs)
             if len(self._runs) > _MAX_COUNTED_SHAPES:
                 self._runs.clear()
             self._runs[key] += 1
             if self._runs[key] != _RUNS_BEFORE_RECORDING + 1 or not self._has_room():
                 return function(list(inputs))
-            self._record(key, function, inputs)
-        recording = self.graphs[key]
-        for recorded_rows, rows in zip(recording.inputs, inputs, strict=True):
-            for recorded, given in zip(recorded_rows.tensors(), rows.tensors(), strict=True):
-                recorded.copy_(given)
-        recording.graph.replay()
-        return recording.outputs
+            self.graphs[key] = self._record(function, inputs)
+            return self.graphs[key].outputs
 
     def _has_room(self) -> bool:
         """Graphs hold their memory, so another run of the usual size must fit beside them."""
@@ -94,16 +162,11 @@ class Replays:
         free_bytes, _ = torch.cuda.mem_get_info()
         return free_bytes > 2.5 * torch.cuda.max_memory_allocated()
 
-    def _record(self, key: Hashable, function: Callable[[list[Any]], Any], inputs: Sequence[Rows]) -> None:
-        graph = torch.cuda.CUDAGraph()
-        recorded_inputs = [rows.map(torch.clone) for rows in inputs]
-        # Only one graph runs at a time, so all share the first one's memory.
-        pool = next((recording.graph.pool() for recording in self.graphs.values()), None)
+    def _record(self, function: Function, inputs: Sequence[Rows]) -> _Recording:
+        # Only one recording runs at a time, so all share the first one's memory.
+        pool = next((recording.pool for recording in self.graphs.values()), None)
         try:
-            # The loader's thread goes on pinning memory meanwhile.
-            with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
-                outputs = function(recorded_inputs)
+            return _Recording(function, inputs, pool)
         except RuntimeError as error:  # the same work has just run, so recording is the cause
             cause = str(error).partition("\n")[0]
             raise DaodError(f"cannot record a CUDA graph ({cause}): set MODEL.CUDA_GRAPHS False") from error
-        self.graphs[key] = _Recording(graph, recorded_inputs, outputs)
