@@ -111,4 +111,4 @@ def test_the_detector_exports(run_config, method, tmp_path):
         {"DATASETS.TEST": (), "MODEL.DINO.DEPTH": 1, "SOLVER.BASE_LR": 0.02}, base=on_dinov2(method)
     )
     finished(cfg)
-    assert daod.export(Path(cfg.OUTPUT_DIR, "model_final.pth"), tmp_path / "model.onnx").model >= 0.9
+    assert daod.export(Path(cfg.OUTPUT_DIR, "model_final.pth"), tmp_path / "model.onnx").agreement >= 0.9
