@@ -13,7 +13,7 @@ from ..data import load_domains
 from ..engine.output import open_run
 from ..engine.run import Start, read_start
 from ..errors import DaodError
-from .catalog import DEFAULT, FASTER_RCNN, RECIPES
+from .catalog import DEFAULT, FASTER_RCNN, RECIPES, recipe_for, usual_config
 from .running import Datasets, RunResult, planned, recipe_config, run_settings, train_planned
 from .summary import print_plan
 
@@ -51,7 +51,10 @@ def adapt(
             method = _method_for(start, overrides)
         if minutes and method != DEFAULT:
             raise DaodError(f"--minutes fits only the default recipe: for {method}, set SOLVER.MAX_ITER")
-        cfg = _with_classes_of(start, recipe_config(method, overrides))
+        config, steps = recipe_for(method, start.weights) if source else (method, SOURCE_FREE_STEPS[method])
+        cfg = _with_classes_of(start, recipe_config(config, [*as_overrides(settings), *overrides]))
+        if model and "MRT.STAGES.EPOCHS" not in cfg.GIVEN_KEYS:  # whose burn-in is its first stage
+            cfg.MRT.STAGES.EPOCHS = (0, *cfg.MRT.STAGES.EPOCHS[1:])
         domains = load_domains(cfg, start.classes)
         cfg, chosen = planned(cfg, RECIPES[method], start, domains, minutes)
         print_plan(cfg, method, domains, chosen)

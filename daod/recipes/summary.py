@@ -31,7 +31,7 @@ def print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, An
         "Method": f"{method}: {detector_name(cfg)} on {backbone}, on {cfg.MODEL.DEVICE}",
         "Weights": cfg.MODEL.WEIGHTS or "none",
     }
-    if method == DEFAULT and cfg.INPUT.VIEWS.ENABLED and backbone == "DINOv2":
+    if cfg.INPUT.VIEWS.ENABLED and backbone == "DINOv2":
         if gib := cache_gib(cfg, domains):
             facts["Cache"] = f"up to {gib:.1f} GiB in {TensorCache.from_config(cfg).folder}"
         minutes = max(Estimator(cfg, domains).minutes(cfg), 1)
