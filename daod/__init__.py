@@ -23,6 +23,7 @@ __all__ = [
     "load_config",
     "methods",
     "modeling",
+    "predict",
     "suggest",
 ]
 
@@ -32,6 +33,7 @@ _LAZY_NAMES = {
     "adapt": ".recipes.adapt",
     "evaluate": ".inference.scoring",
     "export": ".inference.export",
+    "predict": ".inference.predict",
     "suggest": ".inference.suggest",
 }
 

@@ -185,6 +185,7 @@ SMALL = {
     "TEST.REPORT": False,
 }
 CONFIGS = sorted(ROOT.glob("configs/*_to_*/*.yaml")) + sorted(ROOT.glob("configs/ablations/*/*.yaml"))
+CONFIGS = [path for path in CONFIGS if not path.name.startswith("distill")]  # which need a teacher
 
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: f"{path.parent.name}/{path.stem}")

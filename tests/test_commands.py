@@ -142,8 +142,13 @@ def test_the_demo_runs(tmp_path):
     assert Path(printed.split()[-1]).stat().st_size > 10_000
 
 
+QUICK_CONFIGS = sorted(path.name for path in (ROOT / "configs/quick").iterdir())
+
+
 @needs_shared("bdd-mini")
-@pytest.mark.parametrize("config", sorted(path.name for path in (ROOT / "configs/quick").iterdir()))
+@pytest.mark.parametrize(
+    "config", [name for name in QUICK_CONFIGS if not name.startswith(("distill", "source_free"))]
+)
 def test_quick_configs_step_on_real_photographs(config, tmp_path):
     data = {
         "DATASETS.TRAIN": SHARED / "bdd-mini/day_train.json",

@@ -62,7 +62,7 @@ def _yaml_of(weights: Path) -> Path:
 
 
 def _weights_of(config: Path) -> Weights:
-    """The config that a run saves names the weights that it started from, so what it ended with comes first."""
+    """A run's saved config names the weights that it started from, so those beside it come first."""
     beside = [config.with_suffix(".pth"), config.with_suffix(".pkl")]
     if config.name == RUN_CONFIG:
         beside.append(config.with_name(FINAL_MODEL))

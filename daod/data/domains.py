@@ -12,7 +12,8 @@ from detectron2.data import DatasetCatalog
 from ..errors import DaodError, some_of
 from .catalog import located, open_dataset
 from .checks import with_image_sizes
-from .dataset import Dataset, class_key, distinct_classes
+from .class_matching import names_of, on_classes, require_classes, scored_on_classes
+from .dataset import Dataset, distinct_classes
 from .fingerprints import image_fingerprints
 from .overlap import Images, check_overlap, is_the_source
 from .streams import SOURCE, TARGET
@@ -70,17 +71,17 @@ def load_domains(cfg: CfgNode, known_classes: Sequence[str] = ()) -> Domains:
 
     renames = dict(datasets.RENAME)
     if "DATASETS.RENAME" in cfg.GIVEN_KEYS or not known_classes:  # a model's own may be for other data
-        _require_classes("DATASETS.RENAME", list(renames), _names(source + further + test))
+        require_classes("--rename", list(renames), names_of(source + further + test))
     source = [dataset.renamed(renames) for dataset in source]
     classes = _classes(cfg, source, known_classes)
 
-    source = [_with_classes(dataset, classes) for dataset in source]
-    if source and (absent := sorted(set(classes) - set(_names(source, with_boxes=True)))):
+    source = [on_classes(dataset, classes) for dataset in source]
+    if source and (absent := sorted(set(classes) - set(names_of(source, with_boxes=True)))):
         logger.warning("The source has no box of %s, which the model will unlearn", some_of(absent, 30))
     extra: dict[str, list[Dataset]] = {}
     for (stream, _), dataset in zip(datasets.STREAMS, further, strict=True):
-        extra.setdefault(stream, []).append(_with_classes(dataset.renamed(renames), classes))
-    test = [_on_model_classes(dataset.renamed(renames), classes) for dataset in test]
+        extra.setdefault(stream, []).append(on_classes(dataset.renamed(renames), classes))
+    test = [scored_on_classes(dataset.renamed(renames), classes) for dataset in test]
     target = [_open_checked(entry, labels=False, split="train") for entry in datasets.TARGET]
     return _with_overlap_checked(Domains(classes, source, target, test, extra))
 
@@ -89,12 +90,12 @@ def load_test_sets(cfg: CfgNode, classes: Sequence[str] | None) -> list[Dataset]
     """DATASETS.TEST, checked and renamed, on a model's `classes` or with None on its own."""
     renames = dict(cfg.DATASETS.RENAME)
     test = [_open_labelled(entry, "val").renamed(renames) for entry in cfg.DATASETS.TEST]
-    return test if classes is None else [_on_model_classes(dataset, classes) for dataset in test]
+    return test if classes is None else [scored_on_classes(dataset, classes) for dataset in test]
 
 
 def _classes(cfg: CfgNode, source: list[Dataset], known_classes: Sequence[str]) -> list[str]:
-    in_source = _names(source, with_boxes=True)
-    _require_classes("DATASETS.CLASSES", cfg.DATASETS.CLASSES, distinct_classes([*in_source, *known_classes]))
+    in_source = names_of(source, with_boxes=True)
+    require_classes("--classes", cfg.DATASETS.CLASSES, distinct_classes([*in_source, *known_classes]))
     return distinct_classes(cfg.DATASETS.CLASSES) or in_source or list(known_classes)
 
 
@@ -116,16 +117,6 @@ def _with_overlap_checked(domains: Domains) -> Domains:
     return replace(domains, test=test, fingerprints=fingerprints)
 
 
-def _names(datasets: list[Dataset], with_boxes: bool = False) -> list[str]:
-    counts = (pair for dataset in datasets for pair in dataset.box_counts().items())
-    return distinct_classes(name for name, count in counts if count or not with_boxes)
-
-
-def _require_classes(key: str, wanted: Sequence[str], present: list[str]) -> None:
-    if unknown := [name for name in wanted if class_key(name) not in map(class_key, present)]:
-        raise DaodError(f"{key} names {some_of(unknown)}, but the data has only {some_of(present, 30)}")
-
-
 def _open_checked(entry: str, labels: bool, split: str) -> Dataset:
     dataset = with_image_sizes(open_dataset(str(entry), labels, split))
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
@@ -143,32 +134,3 @@ def _open_labelled(entry: str, split: str) -> Dataset:
     if not any(dataset.box_counts().values()):
         raise DaodError(f"{entry}: no boxes found; only DATASETS.TARGET may be unlabelled")
     return dataset
-
-
-def _other_classes(dataset: Dataset, classes: Sequence[str]) -> list[str]:
-    known = {class_key(name) for name in classes}
-    return [name for name, count in dataset.box_counts().items() if count and class_key(name) not in known]
-
-
-def _on_model_classes(test: Dataset, classes: Sequence[str]) -> Dataset:
-    """`_with_classes` for a test set, whose results must say what they leave out."""
-    if others := _other_classes(test, classes):
-        test = replace(test, protocol=test.protocol | {"classes left out": ", ".join(others)})
-    return _with_classes(test, classes)
-
-
-def _with_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
-    others = _other_classes(dataset, classes)
-    matched = dataset.with_classes(classes)
-    if not any(matched.box_counts().values()):
-        raise DaodError(
-            f"{dataset.name} has the classes {others}, none of the model's: {list(classes)}; "
-            "DATASETS.RENAME matches names, and DATASETS.CLASSES lists the classes to train"
-        )
-    if others:
-        logger.warning(
-            "%s: ignoring classes that the model lacks: %s. DATASETS.CLASSES lists those to train",
-            dataset.name,
-            ", ".join(others),
-        )
-    return matched

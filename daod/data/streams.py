@@ -16,6 +16,7 @@ from .dataset import Dataset
 
 SOURCE = "source"
 TARGET = "target"
+LABELLED_TARGET = "labelled_target"
 _STREAM_NUMBERS = {SOURCE: 0, TARGET: 1}
 MAX_ATTEMPTS = 100
 

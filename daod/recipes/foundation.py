@@ -53,7 +53,7 @@ def choose_effort(plan: Plan) -> None:
     """The numbers of steps, views and labelled target images: all one share of the usual ones."""
     usual = load_config(SHIPPED_CONFIGS / plan.budget.configs / "default.yaml")
     if not plan.minutes:
-        share = sum(map(len, plan.domains.source)) / _FULL_SOURCE
+        share = sum(map(len, plan.domains.source or plan.domains.target)) / _FULL_SOURCE
         _set_effort(plan, usual, float(np.clip(share, _LEAST_EFFORT, 1)))
         return
     estimator = Estimator(plan.cfg, plan.domains)

@@ -97,7 +97,7 @@ def planned(
         fixed = start.earlier_choices(cfg.GIVEN_KEYS)
         fixed.pop("SOLVER.ACCUMULATION_STEPS", None)  # the GPU may be another one
     elif start.weights and start.classes:
-        too_low = object_limits(cfg, domains)
+        too_low = object_limits(cfg, domains) if domains.labelled else {}
         followed = followed_settings(cfg, start.weights)
         fixed = {key: value for key, value in followed.items() if key not in too_low}
     elif start.weights and is_faster_rcnn(start.weights.tensors):
@@ -124,9 +124,9 @@ def train_planned(cfg: CfgNode, start: Start, domains: Domains, output: str | Pa
         message = f"stopped and saved after {trainer.iter + 1} steps; the same command goes on from there"
         raise Stopped(message, trainer.stop_signal) from None
 
-    seconds = seconds_per_image(trainer)
+    role, detector = trainer.delivered()
+    seconds = seconds_per_image(trainer.cfg, detector, domains.target[0])
     print_outcome(trainer, Path(output), seconds)
     folder = Path(cfg.OUTPUT_DIR)
-    role, _ = trainer.delivered()
     report = folder / "report.html" if cfg.TEST.REPORT else None
     return RunResult(folder / FINAL_MODEL, report, trainer.scores.get(role, {}), seconds)

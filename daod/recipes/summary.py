@@ -10,12 +10,11 @@ from tabulate import tabulate
 from ..checkpoint.saving import FINAL_MODEL
 from ..checkpoint.settings import detector_name
 from ..config.origin import RUN_CONFIG
-from ..data import Domains, build_test_loader
+from ..data import Dataset, Domains, build_test_loader
 from ..data.cache import TensorCache
 from ..data.checks import spread_sample
 from ..engine import Trainer
-from ..modeling import BatchPredictor, DINOv2
-from .catalog import DEFAULT, FASTER_RCNN
+from ..modeling import BatchPredictor, Detector, DINOv2
 from .foundation import Estimator, cache_gib
 
 _TIMED_IMAGES = 4  # of which the first only warms up
@@ -25,9 +24,13 @@ def print_plan(cfg: CfgNode, method: str, domains: Domains, chosen: dict[str, An
     backbone = cfg.MODEL.BACKBONE.NAME
     if "resnet" in backbone:
         backbone = f"ResNet-{cfg.MODEL.RESNETS.DEPTH}"
+    classes = ", ".join(domains.classes)
+    source = sum(map(len, domains.source))
+    labelled = sum(map(len, domains.labelled)) - source
     facts = {
-        "Source": f"{sum(map(len, domains.source))} images of {', '.join(domains.classes)}",
-        "Target": f"{sum(map(len, domains.target))} images",
+        "Source": f"{source} images of {classes}" if source else f"none; the classes are {classes}",
+        "Target": f"{sum(map(len, domains.target))} images"
+        + (f", and {labelled} with labels" if labelled else ""),
         "Method": f"{method}: {detector_name(cfg)} on {backbone}, on {cfg.MODEL.DEVICE}",
         "Weights": cfg.MODEL.WEIGHTS or "none",
     }
@@ -49,16 +52,15 @@ def print_outcome(trainer: Trainer, output: Path, seconds: float) -> None:
         print(f"The report is {output / 'report.html'}")
     print(f"It takes {1000 * seconds:.0f} ms per image on {trainer.device}")
     if isinstance(trainer.teacher.backbone, DINOv2):
-        print(f"--method {FASTER_RCNN} trains a faster, less accurate one")
+        print("`daod distill` turns it into a faster one")
 
 
-def seconds_per_image(trainer: Trainer) -> float:
-    _, detector = trainer.delivered()
+def seconds_per_image(cfg: CfgNode, detector: Detector, dataset: Dataset) -> float:
     if isinstance(detector.backbone, DINOv2):
         detector.backbone.cache = None
-    predictor = BatchPredictor(trainer.cfg, detector)
+    predictor = BatchPredictor(cfg, detector)
     times = []
-    for inputs in build_test_loader(trainer.cfg, spread_sample(trainer.domains.target[0], _TIMED_IMAGES)):
+    for inputs in build_test_loader(cfg, spread_sample(dataset, _TIMED_IMAGES)):
         for example in inputs:
             started = time.perf_counter()
             predictor([example])

@@ -13,7 +13,7 @@ def add_overrides(parser: ArgumentParser, help: str) -> None:
 def split_at_first_key(words: list[str]) -> tuple[list[str], list[str]]:
     """Paths, of which there is at least one, and the KEY VALUE pairs after them."""
     for position, word in enumerate(words[1:], 1):
-        if re.fullmatch(r"[A-Z_]+(\.[A-Z0-9_]+)+", word) and not Path(word).exists():
+        if re.fullmatch(r"[A-Z_]+(\.[A-Z0-9_]+)*", word) and not Path(word).exists():
             return words[:position], words[position:]
     return words, []
 

@@ -4,6 +4,7 @@ import argparse
 from argparse import ArgumentParser
 from pathlib import Path
 
+from .classes import add_class_flags
 from .overrides import add_overrides
 
 METHODS = ("default", "rcnn", "aldi", "soccer", "mrt")
@@ -13,20 +14,32 @@ _TRAIN_EXAMPLE = """example:
 """
 
 
-def _adapt(parser: ArgumentParser) -> None:
-    parser.description = (
-        "Train a detector for the target, with settings picked from the data and the device. "
-        "The same command resumes a run that was stopped. Repeat --source, --target or --val for more sets."
-    )
-    parser.add_argument("--source", action="append", required=True, help="labelled images")
-    parser.add_argument("--target", action="append", required=True, help="images that need no labels")
+def _add_run_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--source", action="append", default=[], help="labelled images")
+    parser.add_argument("--target", action="append", required=True, help="images or videos, with no labels")
     parser.add_argument(
         "--val", action="append", default=[], help="labelled target images, only to report a score"
     )
     parser.add_argument("--output", required=True, type=Path, metavar="DIR")
+    add_class_flags(parser, "train")
+    add_overrides(parser, "config keys to set yourself")
+
+
+def _adapt(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Train a detector for the target, with settings picked from the data and the device. "
+        "Give a --source, a --model or both. The same command resumes a run that was stopped. "
+        "Repeat --source, --target, --target-labels or --val for more sets."
+    )
+    _add_run_flags(parser)
+    parser.add_argument(
+        "--model", type=Path, help="a trained detector: daod's, or Detectron2's Faster R-CNN with its YAML"
+    )
+    parser.add_argument(
+        "--target-labels", action="append", default=[], metavar="L", help="labelled target images to train on"
+    )
     parser.add_argument("--method", type=str.lower, choices=METHODS, default="default")
     parser.add_argument("--minutes", type=float, metavar="N", help="fit the default recipe into this time")
-    add_overrides(parser, "config keys to set yourself")
 
 
 def _train(parser: ArgumentParser) -> None:

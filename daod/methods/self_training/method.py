@@ -6,6 +6,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY
 from torch import Tensor
 
+from ...data.streams import SOURCE, TARGET, batch_size
 from ...modeling import Detector
 from ...structures import Batch
 from ..method import Method, Stage, StepInputs
@@ -21,7 +22,8 @@ class SelfTraining(Method):
 
     Args:
         pseudo_threshold: the least score of a label.
-        source_stage_batch: images per step before the target joins, which takes a share of each step.
+        streams: all that the run has data for.
+        source_batch, target_batch: the images that each stream gives a step, once both take part.
     """
 
     usual_detector = "DenseDetector"
@@ -29,29 +31,43 @@ class SelfTraining(Method):
     check_config = staticmethod(check_self_training_config)
 
     @configurable
-    def __init__(self, *, detector: Detector, pseudo_threshold: float, source_stage_batch: int) -> None:
+    def __init__(
+        self,
+        *,
+        detector: Detector,
+        pseudo_threshold: float,
+        streams: tuple[str, ...],
+        source_batch: int,
+        target_batch: int,
+    ) -> None:
         super().__init__(detector=detector)
         self.pseudo_threshold = pseudo_threshold
-        self.source_stage_batch = source_stage_batch
+        self.streams = streams
+        self.source_batch = source_batch
+        self.target_batch = target_batch
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        source_batch = cfg.SOLVER.IMS_PER_BATCH
+        domains = (SOURCE, TARGET) if cfg.DATASETS.TRAIN else (TARGET,)
         return {
             **super().from_config(cfg),
             "pseudo_threshold": cfg.SELF_TRAINING.PSEUDO_THRESHOLD,
-            "source_stage_batch": source_batch + (cfg.SOLVER.TARGET_IMS_PER_BATCH or source_batch),
+            "streams": (*domains, *dict.fromkeys(name for name, _ in cfg.DATASETS.STREAMS)),
+            "source_batch": batch_size(cfg, SOURCE),
+            "target_batch": batch_size(cfg, TARGET),
         }
 
     def plan(self, steps: int, burn_in: int) -> list[Stage]:
         """The first stage sees nothing of the target, so it ends with a true source-only detector."""
+        if SOURCE not in self.streams:
+            return [Stage("self-training", 0, self.streams, fixed_labels=True, anneals=True)]
         source_alone = (
-            ("SOLVER.IMS_PER_BATCH", self.source_stage_batch),
+            ("SOLVER.IMS_PER_BATCH", self.source_batch + self.target_batch),
             ("INPUT.SOURCE_AUG.TARGET_STYLE_PROB", 0.0),
         )
         return [
             Stage("source-only", 0, input_overrides=source_alone, anneals=True),
-            Stage("self-training", burn_in, ("source", "target"), fixed_labels=True, anneals=True),
+            Stage("self-training", burn_in, self.streams, fixed_labels=True, anneals=True),
         ]
 
     def fixed_labels(self, detections: Tensor) -> Tensor:
