@@ -18,6 +18,7 @@ __all__ = [
     "Predictor",
     "adapt",
     "add_daod_config",
+    "distill",
     "evaluate",
     "export",
     "load_config",
@@ -31,6 +32,7 @@ __all__ = [
 _LAZY_NAMES = {
     "Predictor": ".inference.predictor",
     "adapt": ".recipes.adapt",
+    "distill": ".recipes.distill",
     "evaluate": ".inference.scoring",
     "export": ".inference.export",
     "predict": ".inference.predict",

@@ -174,6 +174,7 @@ class Batch(Rows):
         strong: like `images`, after photometric augmentation.
         mean_boxes: [B]: boxes per image over the whole step. A loss that is divided by the number of boxes
             uses it, so that accumulation and the number of ranks don't change the gradient.
+        origins: [B, 5]: the number of each view's file, or -1, and its `Origin.frame`.
     """
 
     images: Tensor
@@ -182,6 +183,7 @@ class Batch(Rows):
     labels: Labels
     strong: Tensor | None = None
     mean_boxes: Tensor | None = None
+    origins: Tensor | None = None
 
     @staticmethod
     def cat(parts: Sequence[Batch]) -> Batch:

@@ -16,6 +16,7 @@ from detectron2.utils import comm
 from ..errors import DaodError, some_of
 from ..structures import Batch, Labels, pad_rows, round_up
 from .dataset import Dataset
+from .origins import origin_row
 from .streams import Example, Stream
 from .workers import Prefetched
 
@@ -97,6 +98,7 @@ class StepBatches(Prefetched):
             sizes=torch.tensor([example.image.shape[:2] for example in examples]),
             keys=torch.tensor([example.key for example in examples], dtype=torch.int32),
             labels=labels,
+            origins=torch.tensor([origin_row(example.origin) for example in examples], dtype=torch.float64),
         )
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from ..structures import Batch, Labels
 from .dataset import Dataset
+from .origins import Origin
 
 IGNORED = -1  # as a class
 _LEAST_VISIBLE = 0.3  # of a box's area. What is cut further is ignored
@@ -30,17 +31,20 @@ class Scene:
         pixels: [H, W, 3] uint8 RGB.
         boxes: [n, 4]: x0, y0, x1, y1.
         classes: [n], with `IGNORED` for regions that are not trained on.
+        origin: None once other images' objects have been pasted in.
     """
 
     pixels: np.ndarray
     boxes: np.ndarray
     classes: np.ndarray
+    origin: Origin | None = None
 
     @staticmethod
     def read(dataset: Dataset, image: int) -> "Scene":
         rows = dataset.box_rows(image)
         classes = np.where(dataset.crowd[rows], IGNORED, dataset.box_classes[rows])
-        return Scene(dataset.pixels(image), dataset.boxes[rows], classes)
+        origin = Origin(dataset.files[image], np.append([0.0, 0.0], dataset.sizes[image, ::-1]))
+        return Scene(dataset.pixels(image), dataset.boxes[rows], classes, origin)
 
     @property
     def extent(self) -> np.ndarray:
@@ -54,7 +58,8 @@ class Scene:
             tuple(extent.tolist()), Image.Resampling.BILINEAR, tuple(region.tolist())
         )
         factors = np.tile(extent / (region[2:] - region[:2]), 2)
-        return Scene(np.array(picture), (self.boxes - np.tile(region[:2], 2)) * factors, self.classes)
+        origin = self.origin and self.origin.resampled(region[:2], factors)
+        return Scene(np.array(picture), (self.boxes - np.tile(region[:2], 2)) * factors, self.classes, origin)
 
     def as_batch(self, rng: np.random.Generator) -> Batch:
         """The pixels alone, for the augmentations that work on batches."""
@@ -75,14 +80,15 @@ class Scene:
         is_whole = (areas >= _LEAST_VISIBLE * _areas(self.boxes)) & (areas >= _LEAST_AREA)
         classes = np.where(is_whole, self.classes, IGNORED)
         pixels = np.tile(self.pixels, (down, across, 1))[:side, :side]
-        return Scene(pixels, boxes[areas > 0], classes[areas > 0])
+        return Scene(pixels, boxes[areas > 0], classes[areas > 0], self.origin)
 
     def flipped(self, direction: str) -> "Scene":
         """`direction` is "horizontal" or "vertical"."""
         axis = 0 if direction == "horizontal" else 1
         boxes = self.boxes.copy()
         boxes[:, [axis, axis + 2]] = self.extent[axis] - self.boxes[:, [axis + 2, axis]]
-        return replace(self, pixels=np.flip(self.pixels, 1 - axis).copy(), boxes=boxes)
+        origin = self.origin and self.origin.flipped(axis, self.extent[axis])
+        return replace(self, pixels=np.flip(self.pixels, 1 - axis).copy(), boxes=boxes, origin=origin)
 
 
 Donor = tuple[Scene, np.ndarray, int]  # a scene, and the box and class of one of its objects

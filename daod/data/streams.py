@@ -13,6 +13,7 @@ from detectron2.data.detection_utils import build_augmentation
 from ..errors import DaodError, some_of
 from .cropping import CropAroundObjects
 from .dataset import Dataset
+from .origins import Origin
 
 SOURCE = "source"
 TARGET = "target"
@@ -31,6 +32,7 @@ class Example:
         ignored: [r, 4]: crowds and other regions that are not trained on.
         key: the seed of its draws on the device.
         skipped: why the images that it stands in for could not be read.
+        origin: of a view that does not recur.
     """
 
     image: np.ndarray
@@ -39,6 +41,7 @@ class Example:
     ignored: np.ndarray
     key: int
     skipped: list[str]
+    origin: Origin | None = None
 
 
 def augmentation_settings(cfg: CfgNode, stream: str) -> CfgNode:

@@ -119,7 +119,8 @@ class ViewStream(Stream):
                 is_object = scene.classes != IGNORED
                 boxes = scene.boxes[is_object]
                 ignored = scene.boxes[~is_object]
-                return Example(scene.pixels, boxes, scene.classes[is_object], ignored, key, skipped)
+                classes = scene.classes[is_object]
+                return Example(scene.pixels, boxes, classes, ignored, key, skipped, scene.origin)
         raise DaodError(f"{len(skipped)} training images in a row cannot be read: {some_of(skipped, 2)}")
 
     def _draw_object(self, rng: np.random.Generator) -> Donor:

@@ -36,7 +36,7 @@ from ..structures import Batch
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
 from .interruption import StopRequest, handling_stop_signals
-from .labeller import Labeller
+from .labeller import Labeller, LabellerScores
 from .optimizer import build_optimizer
 from .output import locked
 from .report_data import ReportData
@@ -89,6 +89,8 @@ class Trainer(TrainerBase):
         self.records: dict[str, Any] = {}
         torch.manual_seed(cfg.SEED)
         self.student = build_method(cfg).train()
+        if labeller:
+            self.student.learn_from(labeller.model.detector)
         self.teacher = build_detector(cfg)
         self.starts_trained = bool(weights and load_weights(self.student.detector, weights, domains.classes))
         copy_from_first_rank(self.student.parameters())
@@ -135,6 +137,7 @@ class Trainer(TrainerBase):
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
             PeriodicWriter(self.build_writers(), monitoring.LOG_PERIOD) if main else None,
+            LabellerScores() if self.labeller else None,
             ReportData() if cfg.TEST.REPORT else None,
         ]
 

@@ -2,6 +2,7 @@
 
 from .aldi import ALDI
 from .build import build_detector, build_method
+from .distillation import Distillation
 from .method import Method, Stage, StepInputs, detector_config
 from .mrt import MRT
 from .self_training import SelfTraining
@@ -11,6 +12,7 @@ __all__ = [
     "ALDI",
     "MRT",
     "SOCCER",
+    "Distillation",
     "Method",
     "SelfTraining",
     "Stage",

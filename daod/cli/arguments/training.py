@@ -8,6 +8,7 @@ from .classes import add_class_flags
 from .overrides import add_overrides
 
 METHODS = ("default", "rcnn", "aldi", "soccer", "mrt")
+STUDENTS = ("dense", "rcnn")
 _TRAIN_EXAMPLE = """example:
   daod train --config-file configs/quick/soccer.yaml OUTPUT_DIR output/night \\
       DATASETS.TRAIN day.json DATASETS.TARGET night/ DATASETS.TEST night_val.json
@@ -40,6 +41,22 @@ def _adapt(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--method", type=str.lower, choices=METHODS, default="default")
     parser.add_argument("--minutes", type=float, metavar="N", help="fit the default recipe into this time")
+
+
+def _distill(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Train a small, fast detector on the labels that MODEL gives the target, and on the source if any. "
+        "The same command resumes a run that was stopped. Repeat --source, --target or --val for more sets."
+    )
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a trained daod model: the teacher")
+    _add_run_flags(parser)
+    parser.add_argument(
+        "--student",
+        type=str.lower,
+        choices=STUDENTS,
+        default="dense",
+        help="rcnn is a stock Detectron2 model",
+    )
 
 
 def _train(parser: ArgumentParser) -> None:
@@ -76,6 +93,7 @@ def _info(parser: ArgumentParser) -> None:
 
 COMMANDS = {
     "adapt": ("train a detector for a new domain, with no config", _adapt),
+    "distill": ("turn a slow model into a small, fast one", _distill),
     "train": ("train or evaluate from a config file", _train),
     "import-mrt": ("convert a checkpoint of MRT's authors", _import_mrt),
     "info": ("show the versions, the device and the kernels in use", _info),
