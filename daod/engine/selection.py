@@ -3,7 +3,6 @@
 import copy
 import json
 import logging
-import math
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +14,12 @@ from detectron2.utils import comm
 
 from ..checkpoint.saving import save_atomically
 from ..data import Dataset
-from ..data.checks import spread_sample
 from ..evaluation.agreement import agreement
 from ..modeling import BatchPredictor
 from ..report.fall import FALL_FILE, Fall
 from .hooks import is_due
 from .testing import score_detectors
+from .threshold import set_threshold, spread_samples
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +47,7 @@ class TeacherSelection(HookBase):
 
     @cached_property
     def _samples(self) -> list[Dataset]:
-        targets = self.trainer.domains.target
-        return [spread_sample(target, math.ceil(self.images / len(targets))) for target in targets]
+        return spread_samples(self.trainer.domains.target, self.images)
 
     def after_step(self) -> None:
         trainer = self.trainer
@@ -89,6 +87,7 @@ class TeacherSelection(HookBase):
         steps = self.state["steps"]
         earlier = copy.deepcopy(trainer.teacher)
         earlier.load_state_dict(self.state["weights"])
+        set_threshold(trainer, earlier)
         path = Path(trainer.cfg.OUTPUT_DIR, f"model_{steps:07d}.pth")
         if comm.is_main_process():
             trainer.save_model(earlier, "teacher", path)

@@ -1,7 +1,6 @@
 """A score that needs no target labels: does a detector find the same objects in a changed view?"""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torchvision.transforms.v2 import functional as transforms
 from ..data import Dataset
 from ..data.dataset import boxes_per_image
 from .coco import score_detections
-from .detections import Predict, detect
+from .detections import Predict, detect, labelled_with
 
 _SCALE = 0.8
 _SHARE_OF_SOURCE_BOXES = 0.5
@@ -43,18 +42,7 @@ def agreement_of(plain: np.ndarray, changed: np.ndarray, target: Dataset, source
     quotas = np.ceil(_SHARE_OF_SOURCE_BOXES * boxes_per_image(source) * len(target)).astype(int)
     plain = plain[np.argsort(-plain[:, 2], kind="stable")]
     best = [plain[plain[:, 1] == kind][:quota] for kind, quota in enumerate(quotas)]
-    rows = np.concatenate(best)
-    rows = rows[np.argsort(rows[:, 0], kind="stable")]
-    reference = replace(
-        target,
-        classes=classes,
-        box_images=rows[:, 0].astype(int),
-        box_classes=rows[:, 1].astype(int),
-        boxes=rows[:, 3:],
-        areas=np.ones(len(rows)),
-        crowd=np.zeros(len(rows), dtype=bool),
-        difficult=np.zeros(len(rows), dtype=bool),
-    )
+    reference = labelled_with(target, np.concatenate(best), classes)
     metrics = score_detections(reference, changed, {}).metrics
     ap50 = np.array([metrics.get(f"AP50-{name}", 0.0) for name in classes])
     supplied = np.array([len(own) for own in best]) / quotas.clip(1)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..config import as_overrides
 from ..data import Dataset, build_test_loader
 from ..data.fingerprints import image_fingerprints, label_fingerprints
 from ..methods import build_detector
-from ..modeling import BatchPredictor, DenseDetector, Detector
+from ..modeling import BatchPredictor, Detector, DINOv2
 from ..modeling.detr import DeformableDETR
 from .coco import Score, score_detections
 from .limits import detector_limits_for, fullest_image
@@ -52,6 +52,23 @@ def detect(cfg: CfgNode, predictor: Predict, dataset: Dataset, task: str = "Dete
     return detections[np.argsort(detections[:, 0], kind="stable")]
 
 
+def labelled_with(images: Dataset, detections: np.ndarray, classes: Sequence[str]) -> Dataset:
+    """The images with those detections [n, 7] as their only labels."""
+    detections = detections[np.argsort(detections[:, 0], kind="stable")]
+    boxes = detections[:, 3:]
+    return replace(
+        images,
+        classes=list(classes),
+        category_ids=list(range(1, len(classes) + 1)),
+        box_images=detections[:, 0].astype(np.int64),
+        box_classes=detections[:, 1].astype(np.int64),
+        boxes=boxes,
+        areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
+        crowd=np.zeros(len(boxes), dtype=bool),
+        difficult=np.zeros(len(boxes), dtype=bool),
+    )
+
+
 def _fingerprint(dataset: Dataset) -> str:
     """The same for sets with the same images and labels, whatever their names, order and format."""
     pairs = zip(image_fingerprints(dataset.files).tolist(), label_fingerprints(dataset).tolist(), strict=True)
@@ -64,7 +81,7 @@ def _rebuilt(cfg: CfgNode, detector: Detector, settings: dict[str, int]) -> Dete
     cfg.merge_from_list(as_overrides(settings))
     copy = build_detector(cfg)
     copy.load_state_dict(detector.state_dict())
-    if isinstance(copy, DenseDetector):
+    if isinstance(getattr(detector, "backbone", None), DINOv2):
         copy.backbone = detector.backbone  # with its cache
     return copy
 

@@ -1,10 +1,14 @@
 """Precision, recall and F1 as the threshold moves, at an IoU of 0.5 and over all classes together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .matching import Matching
+
+_THRESHOLDS = np.arange(1, 100) / 100
+_NEARLY_BEST = 0.98
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,14 @@ class F1Curve:
         last_of_score = np.flatnonzero(np.diff(self.scores, append=-np.inf))
         f1 = self.is_hit.cumsum()[last_of_score] / (last_of_score + 1 + self.objects)
         return self.at(self.scores[last_of_score[f1 == f1.max()][-1]])
+
+
+def recommended_threshold(curves: Sequence[F1Curve]) -> float | None:
+    """The middle of the thresholds whose mean F1 is nearly the best; None if nothing is ever found.
+
+    F1 has a flat top, on which the very best place is chance.
+    """
+    f1 = np.array([sum(curve.at(threshold).f1 for curve in curves) for threshold in _THRESHOLDS])
+    if not f1.any():
+        return None
+    return float(np.quantile(_THRESHOLDS[f1 >= _NEARLY_BEST * f1.max()], 0.5, method="lower"))
