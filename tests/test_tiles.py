@@ -85,8 +85,9 @@ def large(datasets, tmp_path):
 @pytest.mark.parametrize("is_recorded", [True, False])
 def test_a_tile_is_seen_as_a_training_image_is(model_file, large, tmp_path, is_recorded):
     content = torch.load(model_file)
+    assert content["records"]["image_size"] == [48, 64]
     if not is_recorded:
-        content["records"].pop("image_size", None)
+        del content["records"]["image_size"]
     torch.save(content, tmp_path / "model.pth")
     predictor = daod.Predictor(tmp_path / "model.pth", 0, ["INPUT.MIN_SIZE_TEST", 72], tile=True)
     inputs = []

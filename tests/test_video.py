@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from daod import DaodError
-from daod.data.video import VIDEO_SUFFIXES, read_frames
+from daod.data.readers.files import VIDEO_SUFFIXES
+from daod.data.video import read_frames
 from daod.inference.video_writer import VideoWriter
 
 SCENE = np.array(

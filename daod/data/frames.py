@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
@@ -66,15 +66,13 @@ def _cached_sample(video: Path, share: float, cache: Path) -> Path:
     folder = cache / content_key(version("daod"), *identity, share)
     if not folder.exists():
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds users' images
-        with tempfile.TemporaryDirectory(dir=cache, prefix="partial") as scratch:
-            partial = Path(scratch, "frames")
-            partial.mkdir()
-            _sample(video, share, partial)
-            try:
+        with FileLock(cache / ".lock"):
+            if not folder.exists():  # another rank may have been first
+                partial = cache / "partial"
+                shutil.rmtree(partial, ignore_errors=True)  # a killed process's
+                partial.mkdir()
+                _sample(video, share, partial)
                 partial.rename(folder)
-            except OSError:
-                if not folder.exists():
-                    raise
     os.utime(folder)
     return folder
 
@@ -146,7 +144,7 @@ class _DistinctFrames:
 def _trim(cache: Path) -> None:
     """Beyond the cache's limit, delete the samples that were used longest ago, unless they may be in use."""
     samples = []
-    for folder in cache.glob("*"):
+    for folder in cache.glob("[!.]*"):
         with contextlib.suppress(FileNotFoundError):  # another process may be at work too
             size = sum(file.stat().st_size for file in folder.rglob("*"))
             samples.append((folder.stat().st_mtime, size, folder))

@@ -12,12 +12,6 @@ import numpy as np
 from ..errors import DaodError
 from .images import turned
 
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
-    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".wmv", ".asf", ".flv", ".ogv"),
-    *(".mxf", ".dv", ".dav", ".rm", ".rmvb", ".nut", ".y4m", ".ivf"),
-    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
-}
 # FFmpeg's names of the containers that state their length. For the others it guesses one.
 _FORMATS_WITH_LENGTH = {"mov", "matroska", "avi", "flv", "asf", "mxf"}
 _LENGTH_TOLERANCE = 2.5  # in frames

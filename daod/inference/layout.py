@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..data.readers.files import suffix
+from ..data.readers.files import VIDEO_SUFFIXES, suffix
 from ..data.readers.folder import list_pictures
-from ..data.video import VIDEO_SUFFIXES
 from ..errors import DaodError
 from .output import FRAMES, PICTURES
 

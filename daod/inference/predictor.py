@@ -142,12 +142,10 @@ class Predictor:
             example = self._unscaled_view(tiles.picture(pixels, tile, scale))
             return example | {"height": y1 - y0, "width": x1 - x0}
 
-        count = len(tiles.regions)
-        examples = in_threads(prepare, range(count), lambda tile: areas(tiles.regions)[tile])
+        numbers = tqdm(range(len(tiles.regions)), "Tiles", leave=False, unit="tile", delay=10)
+        examples = in_threads(prepare, numbers, lambda tile: areas(tiles.regions[tile]))
         found = []
-        for batch in _batched(
-            tqdm(examples, "Tiles", count, False, unit="tile", delay=10), self.cfg.TEST.IMS_PER_BATCH
-        ):
+        for batch in _batched(examples, self.cfg.TEST.IMS_PER_BATCH):
             found += self._rows(batch)
         for rows, region in zip(found, tiles.regions, strict=True):
             rows[:, :4] += np.tile(region[:2], 2)

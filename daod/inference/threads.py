@@ -20,10 +20,14 @@ def in_threads(
         pending: deque[Future[Result]] = deque()
         sizes: deque[int] = deque()
         for item in items:
-            sizes.append(pixels(item))
-            pending.append(pool.submit(function, item))
-            while len(pending) > _THREADS or sum(sizes) > PIXELS_IN_HAND:
+            size = pixels(item)
+            while pending and (len(pending) > _THREADS or sum(sizes) + size > PIXELS_IN_HAND):
                 sizes.popleft()
                 yield pending.popleft().result()
+            if size > PIXELS_IN_HAND:  # in a thread, its freed memory would stay with that thread
+                yield function(item)
+            else:
+                sizes.append(size)
+                pending.append(pool.submit(function, item))
         while pending:
             yield pending.popleft().result()

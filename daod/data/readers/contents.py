@@ -7,12 +7,11 @@ from pathlib import Path
 
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
-from ..video import VIDEO_SUFFIXES
 from . import cityscapes
 from .bdd100k import read_bdd100k
 from .coco import read_coco
 from .data_file import DATA_FILE_SUFFIXES, DataFile
-from .files import PICTURE_SUFFIXES, containing, ends, folder_of, path_parts, suffix
+from .files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, containing, ends, folder_of, path_parts, suffix
 from .folder import list_pictures, readable, unlabelled
 from .foreign import refuse_foreign
 from .kitti import kitti_files, read_kitti

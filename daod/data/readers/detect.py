@@ -6,10 +6,9 @@ from pathlib import Path
 
 from ...errors import DaodError, some_of
 from ..dataset import Dataset, Problem
-from ..video import VIDEO_SUFFIXES
 from .contents import Contents, read_contents, read_json_labels
 from .data_file import DATA_FILE_SUFFIXES, DataFile, data_files_among, read_data_file
-from .files import by_folder, list_files, suffix
+from .files import VIDEO_SUFFIXES, by_folder, list_files, suffix
 from .folder import UNLABELLED, unlabelled, with_frames
 from .foreign import refuse_foreign
 from .image_list import label_folder, labels_of, listed_images, listed_names

@@ -26,6 +26,12 @@ UNREADABLE_SUFFIXES = {
     *(".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".rw2", ".raf", ".pef", ".srw"),
 }
 PICTURE_SUFFIXES = IMAGE_SUFFIXES | UNREADABLE_SUFFIXES
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".mkv", ".webm", ".avi", ".divx"),
+    *(".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2t", ".m2ts", ".wmv", ".asf", ".flv", ".ogv"),
+    *(".mxf", ".dv", ".dav", ".rm", ".rmvb", ".nut", ".y4m", ".ivf"),
+    *(".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
+}
 MAX_JSON_BYTES = 2**30  # for a file that is parsed whole
 MAX_STREAMED_BYTES = 8 * 2**30
 MAX_SMALL_BYTES = 16 * 2**20  # for one image's labels, or a list of classes

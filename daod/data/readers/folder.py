@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ...errors import some_of
 from ..dataset import Dataset, DatasetBuilder, Problem
-from ..frames import sampled_frames
 from .files import PICTURE_SUFFIXES, UNREADABLE_SUFFIXES, list_files, suffix
 from .own_files import without_own_files
 
@@ -43,6 +42,8 @@ def unlabelled(name: str, pictures: Sequence[str]) -> Dataset:
 
 def with_frames(images: Dataset, videos: Sequence[str]) -> Dataset:
     """Unlabelled images and a sample of the videos' frames. A flaw is an error only if nothing is left."""
+    from ..frames import sampled_frames  # only videos need PyAV
+
     frames, flaws = sampled_frames(videos)
     dataset = unlabelled(images.name, [*images.files, *frames])
     return dataset.with_problems(
