@@ -109,10 +109,20 @@ def test_a_student_learns_from_the_teacher_alone_and_its_file_stands_alone(teach
 
 
 def test_the_labels_are_the_teachers_predictions_of_the_chosen_classes(distill, teacher, sets):
-    result = distill(classes=["BLUE", "red"], source=sets["source"])
+    result = distill({"DISTILL.PSEUDO_THRESHOLD": 0.4}, classes=["BLUE", "red"], source=sets["source"])
     (labels,) = last_checkpoint(result)["hooks"]["TargetLabels"]["detections"]
 
-    main(["predict", str(teacher), str(sets["target"]), "--output", str(result.model.parent / "found")])
+    main(
+        [
+            "predict",
+            str(teacher),
+            str(sets["target"]),
+            "--threshold",
+            "0.4",
+            "--output",
+            str(result.model.parent / "found"),
+        ]
+    )
     found = json.loads((result.model.parent / "found/predictions.json").read_text())
     names = {category["id"]: category["name"] for category in found["categories"]}
     for number, name in enumerate(["blue", "red"]):

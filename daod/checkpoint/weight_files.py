@@ -45,6 +45,7 @@ class Weights:
         role: "teacher" or "student" in daod's own files.
         config: by dotted key, a daod file's whole config, or what the shapes of other weights tell.
         records, source_statistics: what a daod file says about its training.
+        threshold: a daod file's recommended least score.
     """
 
     origin: str
@@ -55,6 +56,7 @@ class Weights:
     config: dict[str, Any] = field(default_factory=dict)
     records: dict[str, Any] = field(default_factory=dict)
     source_statistics: dict[str, Any] = field(default_factory=dict)
+    threshold: float | None = None
 
 
 def read_weights(name: str) -> Weights:
@@ -104,6 +106,7 @@ def own_weights(name: str, content: dict[str, Any]) -> Weights:
         config,
         content["records"],
         content["source_statistics"],
+        content["threshold"],
     )
 
 

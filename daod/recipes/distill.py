@@ -111,7 +111,9 @@ def _choose_from_teacher(plan: Plan, teacher: Labeller) -> None:
     short = plan.choose("INPUT.MIN_SIZE_TEST", short)
     factor = short / own.INPUT.MIN_SIZE_TEST if short and own.INPUT.MIN_SIZE_TEST else 1
     plan.choose("INPUT.MAX_SIZE_TEST", round(factor * own.INPUT.MAX_SIZE_TEST))
-    plan.choose("DISTILL.PSEUDO_THRESHOLD", teacher.model.threshold)
+    # A threshold that suits the teacher's source can be too high for the target, where its scores are lower.
+    usual_threshold = type(teacher.model.detector).usual_threshold
+    plan.choose("DISTILL.PSEUDO_THRESHOLD", min(teacher.model.threshold, usual_threshold))
     for key, value in detector_limits(plan.cfg, own.TEST.DETECTIONS_PER_IMAGE // 2).items():
         plan.choose(key, value)
 
