@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import write_coco
+from helpers import tiny_config, write_coco
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -17,8 +17,9 @@ from daod.data import open_dataset
 from daod.data.checks import fully_checked
 from daod.data.images import read_image
 from daod.inference import label_studio
-from daod.inference.picking import diverse_choice, uncertainties
+from daod.inference.picking import choose_images, diverse_choice, uncertainties
 from daod.inference.suggest import suggest
+from daod.methods import build_detector
 
 
 @pytest.fixture
@@ -61,6 +62,15 @@ def test_the_picks_differ_and_carry_the_predictors_boxes(model_file, target, tmp
         assert written.boxes[written.box_rows(image)] == pytest.approx(predictor(file).boxes, abs=0.05)
     moved = output.rename(tmp_path / "moved")
     assert len(fully_checked(open_dataset(str(moved))).boxes) == 36
+
+
+def test_detectron2s_own_detectors_can_choose(target):
+    settings = {"MODEL.META_ARCHITECTURE": "RetinaNet", "MODEL.RETINANET.IN_FEATURES": ["p2", "p3"]}
+    cfg = tiny_config(settings | {"MODEL.RETINANET.NUM_CLASSES": 3, "MODEL.RETINANET.NUM_CONVS": 1})
+    shutil.copy(target / "0.png", target / "0_again.png")
+    pool = fully_checked(open_dataset(str(target), labels=False))
+    chosen, _ = choose_images(cfg, build_detector(cfg), pool, 6, threshold=0.5)
+    assert sorted(Path(pool.files[image]).name[0] for image in chosen) == list("012345")
 
 
 def test_label_studios_tasks_and_its_export_hold_the_same_boxes(model_file, target, tmp_path):

@@ -103,7 +103,7 @@ def test_without_tiles_the_user_is_told_once(model_file, large, tmp_path, capsys
     photo.resize((300, 200)).save(tmp_path / "other.png")
     command = ["predict", str(model_file), str(tmp_path), "--output", str(tmp_path / "out")]
     main(command)
-    assert capsys.readouterr().err.count("4.0 times as much as in training") == 1
+    assert capsys.readouterr().err.count("256×192 is shrunk to 25% of its size") == 1
     main([*command, "--tile-size", "96", "--threshold", "0"])
     assert "in training" not in capsys.readouterr().err
     assert len(json.loads((tmp_path / "out/predictions.json").read_text())["annotations"]) > 12

@@ -106,8 +106,8 @@ class Predictor:
         if self.tile or min(height, width) < LEAST_SIDE or scale >= 1 or round(factor, 1) < _FAR_LARGER:
             return None
         return (
-            f"an image of {width}×{height} is shrunk {factor:.1f} times as much as in training, so small "
-            "objects may be missed; --tile, or tile=True in Python, keeps the trained scale"
+            f"an image of {width}×{height} is shrunk to {scale:.0%} of its size, far more than in training, "
+            "so small objects may be missed; --tile, or tile=True in Python, keeps the trained scale"
         )
 
     def _unscaled_size(self) -> tuple[int, int]:
