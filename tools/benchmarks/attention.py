@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -119,14 +119,14 @@ def measure(attention: Attention, inputs: list[Tensor], repeats: int) -> Measure
     return Measurement(output.float(), forward, both, kernels)
 
 
-def run(args: argparse.Namespace) -> Iterator[list[Any]]:
+def run(args: argparse.Namespace, shapes: Mapping[str, Shape] = SHAPES) -> Iterator[list[Any]]:
     """A row of `HEADERS` for each shape and implementation."""
     on_gpu = args.device.type == "cuda"
     dtype = getattr(torch, args.dtype or ("bfloat16" if on_gpu else "float32"))
     for name in args.shapes:
-        inputs = make_inputs(SHAPES[name], dtype, args.device)
+        inputs = make_inputs(shapes[name], dtype, args.device)
         reference = None
-        for contender, attention in contenders(SHAPES[name], with_deformops=args.peers and on_gpu).items():
+        for contender, attention in contenders(shapes[name], with_deformops=args.peers and on_gpu).items():
             own_inputs = inputs
             if contender == "deformops":
                 own_inputs = [tensor.detach().to(dtype).requires_grad_() for tensor in inputs]
