@@ -44,6 +44,7 @@ from .selection import TeacherSelection
 from .stages import batches_from, lay_out, require_streams
 from .step import ForwardBackward, StepResult
 from .target_labels import TargetLabels
+from .threshold import OwnThreshold
 from .update import WeightUpdate
 from .work import TimeLeft, Work
 
@@ -134,6 +135,7 @@ class Trainer(TrainerBase):
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
             TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES and self.domains.source else None,
+            OwnThreshold(),
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),
             PeriodicWriter(self.build_writers(), monitoring.LOG_PERIOD) if main else None,
@@ -286,6 +288,7 @@ class Trainer(TrainerBase):
         self.records = state["records"]
         self.source_statistics = self.source_statistics or state["source_statistics"]
         self.teacher.load_state_dict(state["model"])
+        self.teacher.usual_threshold = state["threshold"]
         self.student.load_state_dict(state["student"])
         self.optimizer.load_state_dict(state["optimizer"])
         if state["scaler"]:
