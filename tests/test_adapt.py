@@ -171,6 +171,5 @@ def test_schedule_and_batch_follow_the_data_and_the_device(plan):
         20_000,
     ) and few.TEACHER.EMA < many.TEACHER.EMA
     for method in RECIPES.keys() - {"default"}:
-        large, small, cpu = (plan((1024, 2048), (9, 9), method=method, gib=gib) for gib in (140, 8, 0))
-        assert (large.SOLVER.ACCUMULATION_STEPS, small.SOLVER.ACCUMULATION_STEPS) == (1, 8)
+        large, cpu = (plan((1024, 2048), (9, 9), method=method, gib=gib) for gib in (140, 0))
         assert (large.MODEL.RESNETS.DEPTH, cpu.MODEL.RESNETS.DEPTH) == (50, 18)

@@ -4,6 +4,6 @@ MODEL:
   WEIGHTS: facebook/dinov2-base
   DINO: {WIDTH: 768}
 SOLVER:
-  IMS_PER_BATCH: 10
-  TARGET_IMS_PER_BATCH: 6
-  MAX_ITER: 3000
+  IMS_PER_BATCH: 16  # 2, 4 and 8 GPUs can share both batches
+  TARGET_IMS_PER_BATCH: 8
+  MAX_ITER: 2000

@@ -55,11 +55,21 @@ def validate(cfg: CfgNode) -> None:
         raise DaodError("DATASETS.STREAMS is for further streams: use DATASETS.TRAIN and DATASETS.TARGET")
     if not all(isinstance(name, str) for name in cfg.DATASETS.CLASSES):
         raise DaodError("DATASETS.CLASSES must list names; put numbers in quotes")
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
+    _check_device(cfg.MODEL.DEVICE)
     for part in registered_parts():
         if hasattr(part, "check_config"):
             part.check_config(cfg)
+
+
+def _check_device(name: str) -> None:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise DaodError(f"MODEL.DEVICE must be cpu, cuda or a GPU such as cuda:1, not {name!r}") from None
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise DaodError("MODEL.DEVICE is cuda, but PyTorch sees no GPU: set MODEL.DEVICE cpu")
+    if device.type == "cuda" and device.index and device.index >= torch.cuda.device_count():
+        raise DaodError(f"MODEL.DEVICE is {name}, but the last GPU is cuda:{torch.cuda.device_count() - 1}")
 
 
 def _check_numbers(cfg: CfgNode) -> None:
@@ -73,7 +83,8 @@ def _check_numbers(cfg: CfgNode) -> None:
         require_length(cfg, 4, f"{aug}.JITTER")
         require_length(cfg, 2, f"{aug}.BLUR_SIGMA")
     require_at_least(cfg, 0, "SOLVER.BASE_LR", "SOLVER.TARGET_IMS_PER_BATCH", "TEACHER.SCORE_IMAGES")
-    require_at_least(cfg, 0, "DATALOADER.NUM_WORKERS", "DATALOADER.MAX_BAD_IMAGES", "DATALOADER.CACHE_GIB")
+    require_at_least(cfg, -1, "DATALOADER.NUM_WORKERS")
+    require_at_least(cfg, 0, "DATALOADER.MAX_BAD_IMAGES", "DATALOADER.CACHE_GIB")
     require_at_least(cfg, 1, "SOLVER.MAX_ITER", "SOLVER.IMS_PER_BATCH", "SOLVER.ACCUMULATION_STEPS")
     require_at_least(cfg, 1, "SOLVER.CHECKPOINT_PERIOD", "SOLVER.MAX_SKIPPED_STEPS")
     require_at_least(cfg, 1, "TEACHER.LABELLED_IMAGES", "TEST.IMS_PER_BATCH", "TEST.DETECTIONS_PER_IMAGE")

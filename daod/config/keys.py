@@ -1,6 +1,5 @@
 """The config keys that daod adds to Detectron2's."""
 
-import os
 from typing import Any
 
 import torch
@@ -30,9 +29,8 @@ def registered_parts() -> list[Any]:
 def _add_trainer_config(cfg: CfgNode) -> None:
     # Detectron2 defaults that daod changes.
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-    if torch.cuda.is_available():  # decoding large PNGs for a fast GPU takes a dozen cores
-        cores_per_gpu = len(os.sched_getaffinity(0)) // torch.cuda.device_count()
-        cfg.DATALOADER.NUM_WORKERS = min(max(cores_per_gpu - 2, 2), 16)
+    if torch.cuda.is_available():
+        cfg.DATALOADER.NUM_WORKERS = -1  # a machine's ranks share its cores
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
     cfg.DATALOADER.ASPECT_RATIO_GROUPING = False
     cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"  # of all gradients together, not of each tensor
@@ -75,7 +73,7 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # Fuse memory-bound parts of the step with torch.compile: "always", "never", or "auto", which does
     # so for GPU runs that are long enough to repay it.
     cfg.SOLVER.COMPILE = "auto"
-    # On one GPU, replay training steps and test batches of a recurring shape as CUDA graphs.
+    # On GPUs, replay training steps and test batches of a recurring shape as CUDA graphs.
     cfg.MODEL.CUDA_GRAPHS = True
 
     cfg.TEACHER = CfgNode()

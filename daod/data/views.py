@@ -81,7 +81,9 @@ class ViewStream(Stream):
         self.styles = [(dataset, image) for dataset in styles for image in range(len(dataset))]
         self.count = view_count(cfg, name)
         self.objects, self.cumulative_odds = _objects_and_odds(datasets)
-        self.most_ignored = max(self.most_ignored, 8)  # a view's edge cuts objects
+        # A view's edge cuts objects, and neighbours add some. On a GPU, each wider batch needs its own graph.
+        self.most_ignored = max(self.most_ignored + self.most_boxes, 16)
+        self.most_boxes = max(2 * self.most_boxes, 32)
         self.cache = TensorCache.from_config(cfg)
         if self.count:
             recipe = version("daod"), self.seed, self.settings, datasets[0].classes, len(self.members)

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils.events import EventWriter
 
 from ..checkpoint.import_detectron2 import as_daod_model
 from ..checkpoint.saving import checkpoints
@@ -14,6 +16,8 @@ from ..config import as_overrides
 from ..config.class_names import Classes, Renames, with_class_overrides
 from ..data import load_domains
 from ..data.streams import LABELLED_TARGET
+from ..distributed import from_first_rank
+from ..engine.launch import launch
 from ..engine.output import open_run
 from ..engine.run import Start, read_start
 from ..errors import DaodError
@@ -38,6 +42,8 @@ def adapt(
     target_labels: Datasets = None,
     classes: Classes = None,
     rename: Renames = None,
+    num_gpus: int = 1,
+    writers: Sequence[EventWriter] = (),
 ) -> RunResult:
     """Train into `output`, or go on with the run that is there.
 
@@ -51,6 +57,8 @@ def adapt(
         model: a trained detector to start from: one of daod's, or Detectron2's Faster R-CNN with its YAML.
         target_labels: one or several datasets of labelled target images, which are trained on.
         classes, rename: the classes to train, by their new names; and each old name with its new one.
+        num_gpus: the ranks to train on. Several are new processes, which get copies of the arguments.
+        writers: further Detectron2 writers, which get the logged values.
     """
     if not (target and output and (source or model)):
         raise DaodError(
@@ -62,25 +70,44 @@ def adapt(
     settings = run_settings(source, target, val, output)
     overrides = with_class_overrides(overrides, classes, rename)
     cfg = recipe_config(usual_config(method), [*as_overrides(settings), *overrides])
+    work = partial(
+        _adapt, settings, overrides, output, method, minutes, model, entries(target_labels), writers
+    )
+    return launch(work, cfg.MODEL.DEVICE, num_gpus)
+
+
+def _adapt(
+    settings: dict[str, Any],
+    overrides: Sequence[Any],
+    output: str | Path,
+    method: str,
+    minutes: float | None,
+    model: str | Path | None,
+    labelled: tuple[str, ...],
+    writers: Sequence[EventWriter],
+) -> RunResult:
+    """One rank's part."""
+    cfg = recipe_config(usual_config(method), [*as_overrides(settings), *overrides])
+    source = settings["DATASETS.TRAIN"]
     with open_run(cfg, quiet=True):
         if model:
-            settings |= _starting_from(Path(model).expanduser(), cfg)
+            settings |= from_first_rank(partial(_starting_from, Path(model).expanduser(), cfg))
             cfg = recipe_config(usual_config(method), [*as_overrides(settings), *overrides])
         start = read_start(cfg, resume=True)
         if method == DEFAULT:
             method = _method_for(start, cfg, overrides)
         if minutes and method != DEFAULT:
             raise DaodError(f"--minutes fits only the default recipe: for {method}, set SOLVER.MAX_ITER")
-        if labelled := entries(target_labels):
-            settings |= _with_target_labels(labelled, method, settings["DATASETS.TRAIN"])
+        if labelled:
+            settings |= _with_target_labels(labelled, method, source)
         config, steps = recipe_for(method, start.weights) if source else (method, SOURCE_FREE_STEPS[method])
         cfg = _with_classes_of(start, recipe_config(config, [*as_overrides(settings), *overrides]))
         if model and "MRT.STAGES.EPOCHS" not in cfg.GIVEN_KEYS:  # whose burn-in is its first stage
             cfg.MRT.STAGES.EPOCHS = (0, *cfg.MRT.STAGES.EPOCHS[1:])
         domains = load_domains(cfg, start.classes)
         cfg, chosen = planned(cfg, steps, start, domains, minutes)
-        print_plan(cfg, method, domains, chosen)
-        return train_planned(cfg, start, domains, output)
+        from_first_rank(partial(print_plan, cfg, method, domains, chosen))
+        return train_planned(cfg, start, domains, output, writers)
 
 
 def _check_choices(method: str, has_source: bool, minutes: float | None) -> None:

@@ -10,7 +10,6 @@ from .planning import (
     Plan,
     Step,
     budget_of,
-    choose_accumulation,
     choose_anchors,
     choose_input_size,
     choose_limits,
@@ -26,14 +25,13 @@ _ON_DINOV2 = {method: f"{method}_dinov2" for method in ("aldi", "soccer", "mrt")
 _RATE_DROPS = (0.85, 0.9375)  # as shares of the run
 
 
-def _faster_rcnn(mask_key: str, mask_shares: tuple[float, ...], gib_per_megapixel: float) -> tuple[Step, ...]:
+def _faster_rcnn(mask_key: str, mask_shares: tuple[float, ...]) -> tuple[Step, ...]:
     return (
         choose_input_size,
         choose_anchors,
         partial(choose_mask_patches, key=mask_key, shares=mask_shares),
         choose_limits,
         choose_schedule,
-        partial(choose_accumulation, gib_per_megapixel=gib_per_megapixel),
     )
 
 
@@ -41,14 +39,13 @@ def _faster_rcnn(mask_key: str, mask_shares: tuple[float, ...], gib_per_megapixe
 # a trained model that the default cannot train gets the first recipe that can.
 RECIPES: dict[str, tuple[Step, ...]] = {
     DEFAULT: (choose_test_size, choose_limits, choose_effort),
-    FASTER_RCNN: _faster_rcnn("ALDI.MASK.PATCH_SIZES", (0.5, 1), gib_per_megapixel=1.3),
-    "aldi": _faster_rcnn("ALDI.MASK.PATCH_SIZES", (0.5,), gib_per_megapixel=1.3),
-    "soccer": _faster_rcnn("SOCCER.MASK.PATCH_SIZES", (0.5,), gib_per_megapixel=2.8),
+    FASTER_RCNN: _faster_rcnn("ALDI.MASK.PATCH_SIZES", (0.5, 1)),
+    "aldi": _faster_rcnn("ALDI.MASK.PATCH_SIZES", (0.5,)),
+    "soccer": _faster_rcnn("SOCCER.MASK.PATCH_SIZES", (0.5,)),
     "mrt": (
         choose_input_size,
         choose_limits,
         partial(choose_schedule, length=3.0),
-        partial(choose_accumulation, gib_per_megapixel=4.5),
     ),
 }
 

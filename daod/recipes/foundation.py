@@ -6,10 +6,13 @@ import time
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from ..checkpoint.settings import SIZE_KEYS
 from ..config import SHIPPED_CONFIGS, load_config
 from ..data import Domains
+from ..data.streams import SOURCE, TARGET, batch_size
+from ..data.workers import worker_count
 from ..engine.resolution import image_sizes, learnable_size
 from ..engine.stages import lay_out
 from ..engine.work import REPORT_IMAGES, Work, patches_per_image, patches_per_view
@@ -30,6 +33,8 @@ _EFFORTS = np.geomspace(0.02, 8, 80)  # those that a time budget chooses from
 _USUAL_PATCHES = 2850  # in an image of 16:9 at the usual size
 _HEAD_GFLOP = 0.0125  # of matrix products, which take as long as the dense head trains on one patch
 _STARTING_SECONDS = 20
+_VIEW_SECONDS = 0.016  # of one core, to make a view: 0.012 plain, and 0.027 in the target's style
+_PYTHON_SECONDS = 0.01  # of a step on a GPU, for the optimiser and the hooks
 
 
 def choose_test_size(plan: Plan) -> None:
@@ -120,7 +125,15 @@ class Estimator:
         steps = cfg.SOLVER.MAX_ITER
         schedule = lay_out(self.method.plan(steps, round(cfg.TEACHER.BURN_IN * steps)), steps, steps)
         seconds = Work.of(cfg, self.domains, schedule).total * _HEAD_GFLOP / self.gflop_per_second
+        if cfg.MODEL.DEVICE.startswith("cuda"):
+            seconds = max(seconds, steps * _least_step_seconds(cfg))
         return (seconds + _STARTING_SECONDS) / 60
+
+
+def _least_step_seconds(cfg: CfgNode) -> float:
+    """A fast GPU waits for the loader's workers, or else for Python."""
+    views = (batch_size(cfg, SOURCE) + batch_size(cfg, TARGET)) / comm.get_world_size()
+    return max(views * _VIEW_SECONDS / max(worker_count(cfg), 1), _PYTHON_SECONDS)
 
 
 def _matrix_speed(cfg: CfgNode) -> float:

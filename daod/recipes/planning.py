@@ -6,19 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from detectron2.config import CfgNode
 
 from ..checkpoint.settings import SIZE_KEYS
 from ..config import apply_overrides
 from ..data import Domains
 from ..engine.fitting import object_limits
-from ..engine.resolution import box_sizes, image_sizes, learnable_size, scales
+from ..engine.resolution import box_sizes, image_sizes, learnable_size
 
 _LEAST_SHORT_SIDE = 128  # below it the coarser maps are all border
 _SMALL_OBJECT = 16  # the side, in pixels, that three objects in four should reach
 _MAX_ELONGATION = 4.0
-_RESERVED_GIB = 3  # of a GPU's memory, for the weights, the optimiser and CUDA itself
 
 
 @dataclass(frozen=True)
@@ -148,21 +146,3 @@ def choose_steps(plan: Plan, steps: int, warm_up: int, checkpoints: int, average
     plan.choose("SOLVER.WARMUP_ITERS", min(warm_up, steps // 10))
     plan.choose("SOLVER.CHECKPOINT_PERIOD", math.ceil(steps / checkpoints))
     plan.choose("TEACHER.EMA", round(max(1 - averages / steps, 0.5), 5))
-
-
-def choose_accumulation(plan: Plan, gib_per_megapixel: float) -> None:
-    """The fewest passes that fit a GPU, in which one source and one target image take `gib_per_megapixel`."""
-    cfg = plan.cfg
-    if not cfg.MODEL.DEVICE.startswith("cuda"):
-        return
-    if cfg.INPUT.CROP.ENABLED and cfg.INPUT.CROP.TYPE == "around_objects":
-        padded = np.array(cfg.INPUT.CROP.SIZE)
-    else:
-        sizes = image_sizes(plan.domains.source + plan.domains.target)
-        factors = scales(sizes, max(cfg.INPUT.MIN_SIZE_TRAIN), cfg.INPUT.MAX_SIZE_TRAIN)
-        padded = (sizes * factors[:, None]).max(0)
-    spare_gib = torch.cuda.get_device_properties(cfg.MODEL.DEVICE).total_memory / 2**30 - _RESERVED_GIB
-    images_per_pass = max(spare_gib / (gib_per_megapixel * padded.prod() / 1e6), 1)
-    batch = cfg.SOLVER.IMS_PER_BATCH
-    divisors = [passes for passes in range(1, batch + 1) if batch % passes == 0]
-    plan.choose("SOLVER.ACCUMULATION_STEPS", min(n for n in divisors if batch / n <= images_per_pass))

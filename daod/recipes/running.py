@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.utils import comm
+from detectron2.utils.events import EventWriter
 
 from ..checkpoint.outside import is_faster_rcnn
 from ..checkpoint.saving import FINAL_MODEL
@@ -13,6 +16,7 @@ from ..checkpoint.settings import configure, followed_settings
 from ..config import apply_overrides, as_overrides, default_config, load_config, lookup, validate
 from ..data import Domains
 from ..data.catalog import absolute
+from ..distributed import from_first_rank
 from ..engine.fitting import object_limits
 from ..engine.run import Start, trainer_from
 from ..errors import Stopped
@@ -95,7 +99,6 @@ def planned(
     fixed: dict[str, Any] = {}
     if start.checkpoint:
         fixed = start.earlier_choices(cfg.GIVEN_KEYS)
-        fixed.pop("SOLVER.ACCUMULATION_STEPS", None)  # the GPU may be another one
     elif start.weights and start.classes:
         too_low = object_limits(cfg, domains) if domains.labelled else {}
         followed = followed_settings(cfg, start.weights)
@@ -103,21 +106,27 @@ def planned(
     elif start.weights and is_faster_rcnn(start.weights.tensors):
         fixed = dict(_ZOO_ANCHORS)
     fixed |= {key: lookup(cfg, key) for key in cfg.GIVEN_KEYS}
-    chosen = choices(cfg, steps, domains, fixed, None if start.checkpoint else minutes)
+    # A time budget makes the choices depend on a test of speed, which each rank would pass differently.
+    chosen = from_first_rank(
+        partial(choices, cfg, steps, domains, fixed, None if start.checkpoint else minutes)
+    )
     apply_overrides(cfg, as_overrides(chosen))
     return cfg, chosen
 
 
-def train_planned(cfg: CfgNode, start: Start, domains: Domains, output: str | Path) -> RunResult:
+def train_planned(
+    cfg: CfgNode, start: Start, domains: Domains, output: str | Path, writers: Sequence[EventWriter] = ()
+) -> RunResult:
     """Train with a progress bar, inside `open_run`, and print the outcome.
 
     Args:
         output: OUTPUT_DIR as the user wrote it.
     """
-    trainer = trainer_from(cfg, start, domains)
-    if trainer.start_iter:
-        print(f"Resuming after {trainer.start_iter} steps", flush=True)
-    trainer.register_hooks([Progress()])
+    trainer = trainer_from(cfg, start, domains, writers)
+    if comm.is_main_process():
+        if trainer.start_iter:
+            print(f"Resuming after {trainer.start_iter} steps", flush=True)
+        trainer.register_hooks([Progress()])
     try:
         trainer.train()
     except Stopped:
@@ -125,8 +134,9 @@ def train_planned(cfg: CfgNode, start: Start, domains: Domains, output: str | Pa
         raise Stopped(message, trainer.stop_signal) from None
 
     role, detector = trainer.delivered()
-    seconds = seconds_per_image(trainer.cfg, detector, domains.target[0])
-    print_outcome(trainer, Path(output), seconds)
+    seconds = from_first_rank(partial(seconds_per_image, trainer.cfg, detector, domains.target[0]))
+    if comm.is_main_process():
+        print_outcome(trainer, Path(output), seconds)
     folder = Path(cfg.OUTPUT_DIR)
     report = folder / "report.html" if cfg.TEST.REPORT else None
     return RunResult(folder / FINAL_MODEL, report, trainer.scores.get(role, {}), seconds)

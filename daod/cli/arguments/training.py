@@ -41,6 +41,7 @@ def _adapt(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--method", type=str.lower, choices=METHODS, default="default")
     parser.add_argument("--minutes", type=float, metavar="N", help="fit the default recipe into this time")
+    parser.add_argument("--num-gpus", type=int, default=1, metavar="N", help="train on this many GPUs")
 
 
 def _distill(parser: ArgumentParser) -> None:
