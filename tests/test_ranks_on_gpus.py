@@ -8,9 +8,10 @@ import graph_emulation
 import pytest
 import torch
 from detectron2.utils import comm
-from helpers import assert_identical, snapshot, tiny_dense
+from helpers import ROOT, assert_identical, snapshot, tiny_dense
 
-from daod import DaodError
+from daod import DaodError, load_config
+from daod.config import validate, validate_batch
 from daod.data.workers import worker_count
 from daod.distributed import average_gradients
 from daod.engine.acceleration import step_replays
@@ -101,6 +102,20 @@ def test_two_ranks_replay_graphs_and_split_their_batches_as_their_gpus_need(data
         assert_identical(of_one.flatten(), 1.0 * torch.arange(24))
         assert of_none is None and of_both.is_contiguous(memory_format=torch.channels_last)
         assert (rank["passes"], rank["batches"], rank["workers"]) == (2, (6, 4), 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "message"), [("cuda:2", 2, "the last GPU is cuda:1"), ("gpu", 1, "must be cpu, cuda")]
+)
+def test_a_device_that_is_not_there_is_refused(monkeypatch, name, count, message):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+    with pytest.raises(DaodError, match=message):
+        validate(tiny_dense({"MODEL.DEVICE": name}))
+
+
+def test_the_default_recipes_batches_divide_among_eight_gpus():
+    validate_batch(load_config(ROOT / "configs/short/default.yaml"), ranks=8)
 
 
 def test_one_rank_has_all_cores_whatever_the_number_of_gpus():

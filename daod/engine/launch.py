@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import pickle
+import signal
 import socket
 import sys
 import tempfile
@@ -103,11 +104,17 @@ def _spawn_ranks(job: _Job, main: Callable[[], Result]) -> Result:
 def _report_rank(local_rank: int, job: _Job, pickled_main: bytes, folder: Path) -> None:
     try:
         result = _run_rank(local_rank, job, pickle.loads(pickled_main))
+    except Stopped as stop:
+        failure = str(stop), stop.exit_code - 128
+    except KeyboardInterrupt:
+        failure = "interrupted", signal.SIGINT
     except (DaodError, OSError) as error:
-        stop_signal = error.exit_code - 128 if isinstance(error, Stopped) else 0
-        (folder / f"error{local_rank}").write_bytes(pickle.dumps((str(error), stop_signal)))
-        sys.exit(1)
-    (folder / f"result{local_rank}").write_bytes(pickle.dumps(result))
+        failure = str(error), 0
+    else:
+        (folder / f"result{local_rank}").write_bytes(pickle.dumps(result))
+        return
+    (folder / f"error{local_rank}").write_bytes(pickle.dumps(failure))
+    sys.exit(1)
 
 
 def _cause(ended: ProcessExitedException | ProcessRaisedException, folder: Path) -> Exception:
