@@ -72,6 +72,17 @@ def test_a_weak_part_completes_a_box_and_a_lone_part_is_dropped():
     assert merged(tiles, [left, right, left[:0]], 0.5).tolist() == [[300, 50, 700, 150, 0.9, 0]]
 
 
+def test_a_large_part_of_a_cut_object_is_dropped_but_a_small_object_before_it_stays():
+    tiles = Tiles.covering((360, 1100), TILE)
+    whole, part, small = (
+        [100, 20, 900, 340, 0.9, 0],
+        [110, 100, 400, 330, 0.6, 0],
+        [200, 280, 260, 330, 0.6, 0],
+    )
+    found = [np.array([part, small]), np.zeros((0, 6)), np.array([whole])]
+    assert merged(tiles, found, 0.5).tolist() == [whole, small]
+
+
 @pytest.fixture
 def large(datasets, tmp_path):
     """A training image in the corner of one that is four times as large."""

@@ -143,7 +143,7 @@ class Predictor:
             return example | {"height": y1 - y0, "width": x1 - x0}
 
         numbers = tqdm(range(len(tiles.regions)), "Tiles", leave=False, unit="tile", delay=10)
-        examples = in_threads(prepare, numbers, lambda tile: areas(tiles.regions[tile]))
+        examples = in_threads(prepare, numbers, lambda tile: int(areas(tiles.regions[tile])))
         found = []
         for batch in _batched(examples, self.cfg.TEST.IMS_PER_BATCH):
             found += self._rows(batch)

@@ -1,5 +1,7 @@
 """One whole box for each object, from the detections of overlapping tiles."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from .tiles import Tiles, areas, clipped
@@ -9,6 +11,11 @@ from .tiles import Tiles, areas, clipped
 _SEAM = 0.02
 _BETTER_VIEW = 0.03
 _LEAST_AGREEMENT = 0.5  # the IoU of two boxes of one object, where both tiles see it
+# A tile that shows less than the first share of an object may take a part of it for another object. Such a
+# box lies within the object by the second share, and covers the third of what the tile shows of it.
+_WHOLE = 0.9
+_WITHIN = 0.8
+_LARGE_PART = 0.1
 
 
 def merged(tiles: Tiles, found: list[np.ndarray], threshold: float) -> np.ndarray:
@@ -23,11 +30,19 @@ def merged(tiles: Tiles, found: list[np.ndarray], threshold: float) -> np.ndarra
     found = [own[_is_to_report(tiles, tile, own[:, :4])] for tile, own in enumerate(found)]
     pieces = _Pieces(tiles, found)
     objects = []
+    cut_objects = defaultdict(list)  # the boxes so far that a tile shows only in part, by tile and class
     for piece in np.argsort(-pieces.scores, kind="stable"):
         if pieces.scores[piece] < threshold:
             break
-        if pieces.is_free[piece] and (box := pieces.completed(piece)) is not None:
-            objects.append([*box, pieces.scores[piece], pieces.classes[piece]])
+        box = pieces.completed(piece) if pieces.is_free[piece] else None
+        tile = pieces.owners[piece]
+        kind = pieces.classes[piece]
+        if box is None or _is_a_part(box, cut_objects[tile, kind], tiles.regions[tile]):
+            continue
+        objects.append([*box, pieces.scores[piece], kind])
+        for other in tiles.touching(box):
+            if areas(clipped(box, tiles.regions[other])) < _WHOLE * areas(box):
+                cut_objects[other, kind].append(box)
     return np.array(objects).reshape(-1, 6)
 
 
@@ -40,6 +55,13 @@ def _is_to_report(tiles: Tiles, tile: int, boxes: np.ndarray) -> np.ndarray:
     best_of_layer = clearance[:, tiles.zooms[others] == zoom].max(1)
     is_small = (boxes[:, 2:] - boxes[:, :2] < tiles.finer_overlap(tile)).all(1)
     return (best_of_layer <= own + _BETTER_VIEW) & ~is_small
+
+
+def _is_a_part(box: np.ndarray, cut_objects: list[np.ndarray], region: np.ndarray) -> bool:
+    """Whether a box is only a large part of an object that its tile's `region` cuts, like a car's bonnet."""
+    others = np.array(cut_objects).reshape(-1, 4)
+    is_within = areas(clipped(others, box)) > _WITHIN * areas(box)
+    return bool((is_within & (areas(box) > _LARGE_PART * areas(clipped(others, region)))).any())
 
 
 class _Pieces:
