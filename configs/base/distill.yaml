@@ -9,7 +9,7 @@ SOLVER:
   LR_SCHEDULER_NAME: WarmupCosineLR
   STEPS: ()
 TEACHER:
-  SCORE_IMAGES: 0  # fixed labels cannot drift into a collapse
+  SCORE_IMAGES: 100  # for the student's threshold
 TEST:
   MODELS: [student]
 SEED: 1

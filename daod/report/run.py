@@ -32,6 +32,7 @@ class Run:
         series: each logged quantity over time.
         facts, before, after: what `ReportData` recorded at the start, before adaptation and at the end.
         scores: the final model's, by the test set's short name.
+        teacher_scores: likewise, those of the model that it was distilled from, if any.
     """
 
     def __init__(self, folder: Path, name: str) -> None:
@@ -51,10 +52,12 @@ class Run:
         self.before = self._optional(f"{REPORT_DATA}/before.json")
         self.after = self._optional(f"{REPORT_DATA}/after.json")
         results = self._optional("inference/results.json")
+        distilled_from = self._optional("teacher/results.json")
         with expecting("run", folder):
             self.scores: dict[str, SavedScore] = (
                 self.after.get("scores") or results.get("teacher") or results.get("student") or {}
             )
+            self.teacher_scores: dict[str, SavedScore] = distilled_from.get("teacher", {})
             fall = self._optional(FALL_FILE)
             self.fall = Fall(**fall) if fall else None
             self.source_only = self.facts.get("source_only", False)

@@ -15,6 +15,9 @@ def _worded(gain: float, better: str, same: str, worse: str) -> str:
 
 def _on_test_set(run: Run, test_set: str, runs: Sequence[Run]) -> str:
     now = run.scores[test_set]["metrics"]["AP50"]
+    if teacher := run.teacher_scores.get(test_set):
+        other = teacher["metrics"]["AP50"]
+        return f"AP50 on {test_set} is {now:.1f}, against {other:.1f} for the model it was distilled from."
     if run.source_only:
         return f"Trained on the source alone, it has an AP50 of {now:.1f} on {test_set}."
     for control in runs:
