@@ -16,7 +16,7 @@ _LABELS = "label"
 
 def task(file: str, height: int, width: int, found: Detections) -> dict[str, Any]:
     """One image with its boxes. `file` starts at Label Studio's root of local files."""
-    regions = []
+    regions: list[dict[str, Any]] = []
     percent = (found.boxes * 100 / [width, height, width, height]).tolist()
     for (x0, y0, x1, y1), name, score in zip(percent, found.names, found.scores.tolist(), strict=True):
         box = {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0, "rotation": 0}

@@ -30,7 +30,8 @@ def merged(tiles: Tiles, found: list[np.ndarray], threshold: float) -> np.ndarra
     found = [own[_is_to_report(tiles, tile, own[:, :4])] for tile, own in enumerate(found)]
     pieces = _Pieces(tiles, found)
     objects = []
-    cut_objects = defaultdict(list)  # the boxes so far that a tile shows only in part, by tile and class
+    # By tile and class, the boxes so far that the tile shows only in part.
+    cut_objects: dict[tuple[int, float], list[np.ndarray]] = defaultdict(list)
     for piece in np.argsort(-pieces.scores, kind="stable"):
         if pieces.scores[piece] < threshold:
             break
