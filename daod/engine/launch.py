@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..errors import DaodError, Stopped
 from .interruption import handling_stop_signals
 
 Result = TypeVar("Result")
+_SECONDS_TO_FOLLOW = 10  # for the other ranks to end by themselves, once one has failed
 
 
 @dataclass(frozen=True)
@@ -94,8 +96,10 @@ def _spawn_ranks(job: _Job, main: Callable[[], Result]) -> Result:
         raise DaodError(f"each rank is a new process, so all arguments must be picklable: {error}") from error
     with tempfile.TemporaryDirectory() as name, handling_stop_signals(_pass_on):
         folder = Path(name)
+        processes = spawn(_report_rank, (job, pickled_main, folder), job.per_machine, join=False)
         try:
-            spawn(_report_rank, (job, pickled_main, folder), job.per_machine)
+            while not processes.join(grace_period=_SECONDS_TO_FOLLOW):
+                pass
         except (ProcessExitedException, ProcessRaisedException) as ended:
             raise _cause(ended, folder) from None
         return pickle.loads((folder / "result0").read_bytes())
@@ -145,6 +149,7 @@ def _meeting_point(dist_url: str, num_machines: int) -> str:
 
 
 def _run_rank(local_rank: int, job: _Job, main: Callable[[], Result]) -> Result:
+    warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # which Detectron2 0.6 gathers with
     if job.on_gpu:
         torch.cuda.set_device(local_rank)
     elif "OMP_NUM_THREADS" not in os.environ:
