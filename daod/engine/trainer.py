@@ -94,6 +94,8 @@ class Trainer(TrainerBase):
             self.student.learn_from(labeller.model.detector)
         self.teacher = build_detector(cfg)
         self.starts_trained = bool(weights and load_weights(self.student.detector, weights, domains.classes))
+        if weights and weights.threshold:  # a run without a source keeps it
+            self.teacher.usual_threshold = weights.threshold
         copy_from_first_rank(self.student.parameters())
         self.copy_student_to_teacher()
 
