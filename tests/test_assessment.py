@@ -15,6 +15,7 @@ from test_scoring import evaluated, perfect_predictions
 import daod
 from daod.cli import main
 from daod.data.dataset import DatasetBuilder
+from daod.engine import train
 from daod.evaluation.assessment import assess
 from daod.evaluation.bootstrap import resampled_ap
 from daod.evaluation.coco import coco_results
@@ -168,7 +169,7 @@ def test_the_interval_is_paired_and_as_wide_as_the_binomials():
 
 @pytest.fixture
 def labels(tmp_path):
-    return write_coco(tmp_path / "night", count=6)
+    return write_coco(tmp_path / "night", count=6, seed=8)
 
 
 def predictions(labels, name, change=lambda content: None):
@@ -254,3 +255,16 @@ def test_the_page_shows_the_worst_images_and_names_stay_text(labels, tmp_path):
     for output, message in ((tmp_path / "own.html", "would be written over"), (labels, "no folder")):
         with pytest.raises(daod.DaodError, match=message):
             daod.evaluate(files[0], labels, output=output)
+
+
+def test_a_models_own_renaming_holds_unless_it_makes_a_comparison_unfair(run_config, labels, tmp_path):
+    train(run_config({"SOLVER.MAX_ITER": 1, "DATASETS.RENAME": [["green", "blue"]]}, "run"))
+    model = tmp_path / "run/model_final.pth"
+    edit_json(labels, lambda content: content["categories"][0].update(name="scarlet"))
+    result = daod.evaluate(model, labels, rename={"scarlet": "red"})
+    assert {name: own["objects"] for name, own in result.by_class.items()} == {"red": 4, "blue": 8}
+
+    files = [model, predictions(labels, "found")]
+    with pytest.raises(daod.DaodError, match="renamed in different ways"):
+        daod.evaluate(files, labels)
+    assert daod.evaluate(files, labels, rename={"green": "blue"}).models[1].metrics["AP50-blue"] == 100
