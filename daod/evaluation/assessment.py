@@ -136,8 +136,8 @@ def _by_class(
     objects = matching.object_counts().tolist()
     counts = mistakes.by_class().tolist()
     figures = {}
-    for kind in np.flatnonzero(objects):
-        detections = np.count_nonzero(mistakes.of_detections[matching.class_rows(kind)] != Verdict.IGNORED)
+    for kind in np.flatnonzero(objects).tolist():
+        detections = int(np.sum(mistakes.of_detections[matching.class_rows(kind)] != Verdict.IGNORED))
         point = OperatingPoint.of(threshold, counts[kind][Verdict.CORRECT], detections, objects[kind])
         figures[matching.dataset.classes[kind]] = {
             "objects": objects[kind],

@@ -31,7 +31,7 @@ def resampled_ap(matching: Matching, weights: np.ndarray) -> dict[str, np.ndarra
     parts = min(math.ceil(counts.max() * resamples / _HITS_AT_ONCE), resamples)
     chunks = [np.ascontiguousarray(chunk) for chunk in np.array_split(weights, parts, axis=1)]
     objects = {}
-    for kind in np.flatnonzero(counts):
+    for kind in np.flatnonzero(counts).tolist():
         images = dataset.box_images[matching.is_object() & (dataset.box_classes == kind)]
         objects[kind] = [chunk[images].sum(0, dtype=np.float64) for chunk in chunks]
 

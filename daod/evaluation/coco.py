@@ -68,7 +68,7 @@ def precision_by_size(matching: Matching) -> dict[str, np.ndarray]:
         precision = np.full((len(objects), len(IOUS), len(RECALLS)), np.nan)
         for level, iou in enumerate(IOUS):
             outcomes = matching.outcomes(iou, size)
-            for kind in np.flatnonzero(objects):
+            for kind in np.flatnonzero(objects).tolist():
                 ranking = ClassRanking(matching, outcomes, kind)
                 precision[kind, level] = ranking.precision(each_once, objects[[kind]])[0]
         by_size[size] = precision

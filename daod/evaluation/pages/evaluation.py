@@ -59,8 +59,8 @@ def _section(model: Assessment) -> dict[str, Any]:
 
 def _threshold_chart(model: Assessment) -> charts.Chart:
     curve = F1Curve(model.mistakes.matching)
-    extremes = (curve.scores[-1], curve.scores[0]) if len(curve.scores) else (0, 1)
-    thresholds = np.linspace(*extremes, 100).tolist()
+    lowest, highest = (curve.scores[-1], curve.scores[0]) if len(curve.scores) else (0, 1)
+    thresholds = np.linspace(lowest, highest, 100).tolist()
     rates = [curve.at(threshold).rates() for threshold in thresholds]
     lines = {name: [rate[name] for rate in rates] for name in rates[0]}
     return charts.over_thresholds("Choosing a threshold", thresholds, lines)

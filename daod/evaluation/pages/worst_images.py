@@ -45,7 +45,8 @@ def worst_images(mistakes: Mistakes) -> list[WorstImage]:
     counts = mistakes.by_image()
     errors = counts[:, ERRORS].sum(1)
     worst = []
-    for image in np.argsort(-errors, kind="stable")[: min(_IMAGES, np.count_nonzero(errors))]:
+    images = np.argsort(-errors, kind="stable")[:_IMAGES]
+    for image in images[errors[images] > 0]:
         caption = ", ".join(f"{counts[image, kind]} {kind.words}" for kind in ERRORS if counts[image, kind])
         try:
             pictures = _pictures(mistakes, image)
