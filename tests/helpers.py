@@ -198,6 +198,7 @@ def tiny_dense(overrides=None):
         "INPUT.VIEWS.TARGET_COUNT": 3,
         "SOLVER.TARGET_IMS_PER_BATCH": 2,
         "SELF_TRAINING.PSEUDO_THRESHOLD": 0.0,
+        "SELF_TRAINING.SURE_SCORE": 0.01,
         "TEACHER.BURN_IN": 0.5,
         "TEACHER.EMA": 0.5,
         "TEST.CPU_AMP": False,

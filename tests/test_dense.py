@@ -1,5 +1,6 @@
 """The dense detector, its optimiser, and its views."""
 
+from dataclasses import replace
 from math import log
 
 import numpy as np
@@ -15,6 +16,7 @@ from daod.data.scenes import IGNORED, Scene
 from daod.data.views import ViewStream
 from daod.engine.muon import Muon
 from daod.methods import build_method
+from daod.methods.soft_labels import softened
 from daod.modeling.dense.head import DenseOutputs
 from daod.modeling.dense.losses import assign, dense_losses
 from daod.structures import Labels
@@ -37,6 +39,20 @@ def test_the_losses_by_hand():
     targets = 1 + 0.5 + 3 * 0.1
     assert entropy.item() == pytest.approx(-targets * log(0.2) - (6 - targets) * log(0.8))
     assert misfit.item() == pytest.approx(0.5 + 3 * (1 + 1 / 3))
+
+
+def test_a_doubtful_label_is_taught_as_doubtful():
+    outputs = outputs_with([[0, 0, 10, 10]] * 5, score=0.2)
+    labels = labels_of([0, 0, 10, 10])
+    entropy, _ = dense_losses(outputs, replace(labels, scores=0.25 * labels.valid))
+    assert entropy.item() == pytest.approx(-5 * (0.25 * log(0.2) + 0.75 * log(0.8)))
+
+
+def test_scores_rise_from_the_threshold_to_the_sure_score():
+    detections = torch.zeros(4, 7)
+    detections[:, 2] = torch.tensor([0.05, 0.2, 0.4, 0.9])
+    assert softened(detections, 0.1, 0.5)[:, 2].tolist() == pytest.approx([0.25, 0.75, 1])
+    assert softened(detections, 0.3, 0.3)[:, 2].tolist() == [1, 1]
 
 
 def test_a_contested_cell_goes_to_the_label_that_its_box_fits():
@@ -133,9 +149,22 @@ def test_pasted_neighbours_are_labelled_with_their_own_class(domains):
 
 def test_objects_that_a_view_cuts_off_become_regions_to_ignore():
     boxes = np.array([[0.0, 0, 10, 10], [18, 0, 28, 10], [40, 0, 50, 10]])
-    tiled = Scene(np.zeros((30, 20, 3), np.uint8), boxes, np.array([0, 1, 2])).tiled(25)
+    tiled = Scene(np.zeros((30, 20, 3), np.uint8), boxes, np.array([0, 1, 2]), np.ones(3)).tiled(25)
     assert tiled.boxes.tolist() == [[0, 0, 10, 10], [18, 0, 20, 10], [20, 0, 25, 10]]
     assert tiled.classes.tolist() == [0, IGNORED, 0]
+
+
+def test_a_models_scores_follow_their_boxes_through_views_and_the_cache(domains):
+    (true,) = domains.source
+    scores = np.array([0.2, 0.6, 1.0])
+    rows = np.column_stack([true.box_images, true.box_classes, scores[true.box_classes], true.boxes])
+    stream = ViewStream(
+        tiny_dense({"INPUT.VIEWS.NEIGHBOUR_PROB": 0}), "target", [true.labelled_with(rows, true.classes)], []
+    )
+    examples = [stream.example(position) for position in range(6)]
+    assert any(len(view.classes) for view in examples)
+    for view in examples:
+        assert view.scores.tolist() == scores[view.classes].tolist()
 
 
 def test_views_recur_and_the_cache_changes_nothing(domains):

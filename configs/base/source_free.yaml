@@ -17,5 +17,7 @@ SOLVER:
   WARMUP_ITERS: 50
   CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
   AMP: {ENABLED: true}
+SELF_TRAINING:
+  SURE_SCORE: 0.0  # every label counts in full
 VIS_PERIOD: 500
 SEED: 1

@@ -70,6 +70,7 @@ class Dataset:
         difficult: [M] bool, the `crowd` boxes that are one object each, as in Pascal VOC.
         problems: errors and notes from reading and checking.
         protocol: facts that results must state.
+        scores: [M], the probability that each box is real, if a model gave them.
     """
 
     name: str
@@ -87,6 +88,7 @@ class Dataset:
     difficult: np.ndarray
     problems: list[Problem] = field(default_factory=list)
     protocol: dict[str, str] = field(default_factory=dict)
+    scores: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.files)
@@ -106,7 +108,29 @@ class Dataset:
 
     def select_boxes(self, rows: np.ndarray) -> Dataset:
         columns = ("box_images", "box_classes", "boxes", "areas", "crowd", "difficult")
-        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        scores = None if self.scores is None else self.scores[rows]
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns}, scores=scores)
+
+    def labelled_with(self, detections: np.ndarray, classes: Sequence[str]) -> Dataset:
+        """Its images with these boxes, [n, 7]: image, class, score, x0, y0, x1, y1."""
+        rows = detections[np.argsort(detections[:, 0], kind="stable")]
+        boxes = rows[:, 3:]
+        return replace(
+            self,
+            classes=list(classes),
+            category_ids=list(range(1, len(classes) + 1)),
+            box_images=rows[:, 0].astype(np.int64),
+            box_classes=rows[:, 1].astype(np.int64),
+            boxes=boxes,
+            areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
+            crowd=np.zeros(len(boxes), dtype=bool),
+            difficult=np.zeros(len(boxes), dtype=bool),
+            scores=rows[:, 2],
+        )
+
+    def scores_of(self, rows: slice) -> np.ndarray:
+        """With 1 for true labels."""
+        return np.ones(len(self.boxes[rows])) if self.scores is None else self.scores[rows]
 
     def select_images(self, files: Collection[str]) -> Dataset:
         kept = np.array([file in files for file in self.files], dtype=bool)

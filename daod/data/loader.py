@@ -83,11 +83,15 @@ class StepBatches(Prefetched):
         pixels = np.zeros((len(examples), height, width, 3), dtype=np.uint8)
         for canvas, example in zip(pixels, examples, strict=True):
             canvas[: example.image.shape[0], : example.image.shape[1]] = example.image
+        slots = round_up(max(stream.most_boxes, 1), 8) if self.fixed_slots else 8
         labels = Labels.pad(
             [torch.from_numpy(example.boxes) for example in examples],
             [torch.from_numpy(example.classes) for example in examples],
-            round_up(max(stream.most_boxes, 1), 8) if self.fixed_slots else 8,
+            slots,
         )
+        if examples[0].scores is not None:
+            scores = [torch.from_numpy(example.scores).float() for example in examples]
+            labels = replace(labels, scores=pad_rows(scores, slots))
         if stream.most_ignored:
             regions = [torch.from_numpy(example.ignored).float() for example in examples]
             labels = replace(

@@ -13,6 +13,7 @@ from .dataset import Dataset
 from .origins import Origin
 
 IGNORED = -1  # as a class
+LIKELY = 0.4  # the score from which a model's label is taken for an object
 _LEAST_VISIBLE = 0.3  # of a box's area. What is cut further is ignored
 _LEAST_AREA = 25  # in a view's pixels
 _MOST_HIDDEN = 0.6  # of a box's area, by a pasted neighbour
@@ -31,12 +32,14 @@ class Scene:
         pixels: [H, W, 3] uint8 RGB.
         boxes: [n, 4]: x0, y0, x1, y1.
         classes: [n], with `IGNORED` for regions that are not trained on.
+        scores: [n], the probability that each box is real.
         origin: None once other images' objects have been pasted in.
     """
 
     pixels: np.ndarray
     boxes: np.ndarray
     classes: np.ndarray
+    scores: np.ndarray
     origin: Origin | None = None
 
     @staticmethod
@@ -44,7 +47,7 @@ class Scene:
         rows = dataset.box_rows(image)
         classes = np.where(dataset.crowd[rows], IGNORED, dataset.box_classes[rows])
         origin = Origin(dataset.files[image], np.append([0.0, 0.0], dataset.sizes[image, ::-1]))
-        return Scene(dataset.pixels(image), dataset.boxes[rows], classes, origin)
+        return Scene(dataset.pixels(image), dataset.boxes[rows], classes, dataset.scores_of(rows), origin)
 
     @property
     def extent(self) -> np.ndarray:
@@ -59,7 +62,8 @@ class Scene:
         )
         factors = np.tile(extent / (region[2:] - region[:2]), 2)
         origin = self.origin and self.origin.resampled(region[:2], factors)
-        return Scene(np.array(picture), (self.boxes - np.tile(region[:2], 2)) * factors, self.classes, origin)
+        boxes = (self.boxes - np.tile(region[:2], 2)) * factors
+        return replace(self, pixels=np.array(picture), boxes=boxes, origin=origin)
 
     def as_batch(self, rng: np.random.Generator) -> Batch:
         """The pixels alone, for the augmentations that work on batches."""
@@ -80,7 +84,9 @@ class Scene:
         is_whole = (areas >= _LEAST_VISIBLE * _areas(self.boxes)) & (areas >= _LEAST_AREA)
         classes = np.where(is_whole, self.classes, IGNORED)
         pixels = np.tile(self.pixels, (down, across, 1))[:side, :side]
-        return Scene(pixels, boxes[areas > 0], classes[areas > 0], self.origin)
+        kept = (areas > 0) & (is_whole | (self.scores >= LIKELY))
+        scores = np.broadcast_to(self.scores, kept.shape)
+        return Scene(pixels, boxes[kept], classes[kept], scores[kept], self.origin)
 
     def flipped(self, direction: str) -> "Scene":
         """`direction` is "horizontal" or "vertical"."""
@@ -137,4 +143,5 @@ def _pasted(scene: Scene, patch: np.ndarray, place: np.ndarray, kind: int) -> Sc
     x0, y0, x1, y1 = place
     pixels = scene.pixels.copy()
     pixels[y0:y1, x0:x1] = opacity * patch + (1 - opacity) * pixels[y0:y1, x0:x1]
-    return Scene(pixels, np.vstack([scene.boxes, place]), np.append(scene.classes, kind))
+    boxes = np.vstack([scene.boxes, place])
+    return Scene(pixels, boxes, np.append(scene.classes, kind), np.append(scene.scores, 1.0))

@@ -33,6 +33,7 @@ class Example:
         key: the seed of its draws on the device.
         skipped: why the images that it stands in for could not be read.
         origin: of a view that does not recur.
+        scores: [n], of labels that a model gave.
     """
 
     image: np.ndarray
@@ -42,6 +43,7 @@ class Example:
     key: int
     skipped: list[str]
     origin: Origin | None = None
+    scores: np.ndarray | None = None
 
 
 def augmentation_settings(cfg: CfgNode, stream: str) -> CfgNode:
@@ -112,7 +114,9 @@ class Stream:
         objects = visible & ~dataset.crowd[rows]
         classes = dataset.box_classes[rows][objects]
         ignored = boxes[visible & dataset.crowd[rows]]
-        return Example(view.image, boxes[objects], classes, ignored, np.random.randint(2**31), skipped)
+        scores = None if dataset.scores is None else dataset.scores[rows][objects]
+        key = np.random.randint(2**31)
+        return Example(view.image, boxes[objects], classes, ignored, key, skipped, scores=scores)
 
     def read(self, position: int) -> tuple[Dataset, int, np.ndarray, list[str]]:
         """The image at a position. An unreadable one gives its place to the next of its epoch.

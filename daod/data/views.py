@@ -18,7 +18,7 @@ from .augment import Photometric
 from .cache import TensorCache, content_key
 from .dataset import Dataset
 from .fingerprints import image_fingerprints
-from .scenes import IGNORED, Donor, Scene, with_neighbours
+from .scenes import IGNORED, LIKELY, Donor, Scene, with_neighbours
 from .streams import MAX_ATTEMPTS, SOURCE, Example, Stream, augmentation_settings, shuffled
 from .style import restyled
 
@@ -27,7 +27,7 @@ _SPARSE = 4  # an image with at most this many boxes may be given neighbours
 _SHRUNKEN_SIDES = (10, 48)  # in pixels, of the object that a shrunken view is placed on
 _LEAST_SCALE = 0.25
 _STYLE_CONTEXT = 3  # the side of the region whose style is changed, in sides of the view
-_CACHED_FIELDS = ("image", "boxes", "classes", "ignored")
+_CACHED_FIELDS = ("image", "boxes", "classes", "ignored", "scores")
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,14 @@ class ViewStream(Stream):
         number = int(shuffled((*self.seed, 0, epoch), self.count)[offset])
         name = content_key(self.styled_key if self._is_styled(number) else self.plain_key, number)
         if cached := self.cache.get(name):
-            arrays = {field: cached[field].numpy() for field in _CACHED_FIELDS}
+            arrays = {field: cached[field].numpy() for field in _CACHED_FIELDS if field in cached}
             return Example(**arrays, key=key, skipped=[])
         view = self._view(number, key)
         if not view.skipped:  # so that each run is told of a bad image
-            self.cache.put(name, {field: torch.from_numpy(getattr(view, field)) for field in _CACHED_FIELDS})
+            arrays = {field: getattr(view, field) for field in _CACHED_FIELDS}
+            self.cache.put(
+                name, {field: torch.from_numpy(own) for field, own in arrays.items() if own is not None}
+            )
         return view
 
     def _is_styled(self, number: int) -> bool:
@@ -122,7 +125,8 @@ class ViewStream(Stream):
                 boxes = scene.boxes[is_object]
                 ignored = scene.boxes[~is_object]
                 classes = scene.classes[is_object]
-                return Example(scene.pixels, boxes, classes, ignored, key, skipped, scene.origin)
+                scores = None if self.datasets[0].scores is None else scene.scores[is_object]
+                return Example(scene.pixels, boxes, classes, ignored, key, skipped, scene.origin, scores)
         raise DaodError(f"{len(skipped)} training images in a row cannot be read: {some_of(skipped, 2)}")
 
     def _draw_object(self, rng: np.random.Generator) -> Donor:
@@ -191,7 +195,7 @@ def _objects_and_odds(datasets: Sequence[Dataset]) -> tuple[np.ndarray, np.ndarr
     classes = []
     company = []
     for number, dataset in enumerate(datasets):
-        rows = np.flatnonzero(~dataset.crowd)
+        rows = np.flatnonzero(~dataset.crowd & (dataset.scores_of(slice(None)) >= LIKELY))
         images = dataset.box_images[rows]
         objects.append(np.column_stack([np.full_like(rows, number), rows]))
         classes.append(dataset.box_classes[rows])
@@ -208,4 +212,5 @@ def _images(dataset: Dataset) -> Tensor:
 def _contents(dataset: Dataset) -> str:
     """It changes with the dataset's images, its labels, or their order."""
     columns = dataset.sizes, dataset.box_images, dataset.box_classes, dataset.boxes, dataset.crowd
-    return content_key(_images(dataset), *(torch.tensor(column) for column in columns))
+    scores = [] if dataset.scores is None else [dataset.scores]
+    return content_key(_images(dataset), *(torch.tensor(column) for column in (*columns, *scores)))

@@ -51,14 +51,15 @@ class StepPreparation:
                 own = [self.augmentations[name](chunk) for chunk in own]
             if name == TARGET and self.stage.pseudo_labels:
                 own = [replace(chunk, labels=self.pseudo_labels(chunk)) for chunk in own]
-            chunks[name] = _with_mean_boxes(own)
+            chunks[name] = _with_mean_boxes(own, by_score=self.stage.fixed_labels)
         return [
             StepInputs(step, self.stage, {name: own[index] for name, own in chunks.items()}, self.teacher)
             for index in range(self.passes)
         ]
 
 
-def _with_mean_boxes(chunks: list[Batch]) -> list[Batch]:
-    boxes = sum_over_ranks(torch.stack([chunk.labels.valid.sum() for chunk in chunks]).sum())
+def _with_mean_boxes(chunks: list[Batch], by_score: bool) -> list[Batch]:
+    counts = [chunk.labels.weights if by_score else chunk.labels.valid for chunk in chunks]
+    boxes = sum_over_ranks(torch.stack([own.sum() for own in counts]).sum())
     mean = boxes.clamp(min=1) / (sum(map(len, chunks)) * comm.get_world_size())
     return [replace(chunk, mean_boxes=mean.expand(len(chunk))) for chunk in chunks]

@@ -2,8 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +43,8 @@ class TargetLabels(HookBase):
         self.labels = {"start": stage.start, "detections": kept}
 
         classes = trainer.domains.classes
-        counts = torch.cat(kept)[:, 1].long().bincount(minlength=len(classes)) / sum(map(len, samples))
+        rows = torch.cat(kept)
+        counts = rows[:, 1].long().bincount(rows[:, 2], len(classes)) / sum(map(len, samples))
         rates = "  ".join(f"{name}: {rate:.2f}" for name, rate in zip(classes, counts.tolist(), strict=True))
         logger.info("The teacher has labelled the target. Boxes per image: %s", rates)
 
@@ -65,25 +64,10 @@ class TargetLabels(HookBase):
         """The labelled images of each target set."""
         classes = self.trainer.domains.classes
         pairs = zip(self._samples(), self.labels["detections"], strict=True)
-        return [_model_labelled(sample, rows.numpy(), classes) for sample, rows in pairs]
+        return [sample.labelled_with(rows.numpy(), classes) for sample, rows in pairs]
 
     def state_dict(self) -> dict[str, Any]:
         return self.labels
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.labels = state
-
-
-def _model_labelled(images: Dataset, detections: np.ndarray, classes: Sequence[str]) -> Dataset:
-    boxes = detections[:, 3:]
-    return replace(
-        images,
-        classes=list(classes),
-        category_ids=list(range(1, len(classes) + 1)),
-        box_images=detections[:, 0].astype(np.int64),
-        box_classes=detections[:, 1].astype(np.int64),
-        boxes=boxes,
-        areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
-        crowd=np.zeros(len(boxes), dtype=bool),
-        difficult=np.zeros(len(boxes), dtype=bool),
-    )

@@ -118,7 +118,7 @@ class Method(KeepsTensorNames):
         raise NotImplementedError
 
     def fixed_labels(self, detections: Tensor) -> Tensor:
-        """The rows to train on, for a stage with `fixed_labels`.
+        """The rows to train on, for a stage with `fixed_labels`, each with the score that it is taught with.
 
         Args:
             detections: [n, 7] on the CPU, with the columns image, class, score, x0, y0, x1, y1.

@@ -14,6 +14,7 @@ from ...modeling import Detector
 from ...modeling.dinov2 import PATCH
 from ...structures import Batch
 from ..method import Method, Stage, StepInputs
+from ..soft_labels import softened
 from .alignment import Alignment, PrepareFeatures
 from .config import add_distillation_config, check_distillation_config
 from .features import DinoFeatures, dinov2_in
@@ -108,7 +109,7 @@ class Distillation(Method):
         ]
 
     def fixed_labels(self, detections: Tensor) -> Tensor:
-        return detections[detections[:, 2] >= self.pseudo_threshold]
+        return softened(detections, self.pseudo_threshold, sure=self.pseudo_threshold)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         """One pass for both domains, so that batch norms learn statistics that fit both."""

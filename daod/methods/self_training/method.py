@@ -10,6 +10,7 @@ from ...data.streams import SOURCE, TARGET, batch_size
 from ...modeling import Detector
 from ...structures import Batch
 from ..method import Method, Stage, StepInputs
+from ..soft_labels import softened
 from .config import add_self_training_config, check_self_training_config
 
 
@@ -21,7 +22,7 @@ class SelfTraining(Method):
     colours, so it must find what the teacher would miss there. Fixed labels cannot drift into a collapse.
 
     Args:
-        pseudo_threshold: the least score of a label.
+        pseudo_threshold, sure_score: the scores between which a label goes from nothing to certain.
         streams: all that the run has data for.
         source_batch, target_batch: the images that each stream gives a step, once both take part.
     """
@@ -36,12 +37,14 @@ class SelfTraining(Method):
         *,
         detector: Detector,
         pseudo_threshold: float,
+        sure_score: float,
         streams: tuple[str, ...],
         source_batch: int,
         target_batch: int,
     ) -> None:
         super().__init__(detector=detector)
         self.pseudo_threshold = pseudo_threshold
+        self.sure_score = sure_score
         self.streams = streams
         self.source_batch = source_batch
         self.target_batch = target_batch
@@ -52,6 +55,7 @@ class SelfTraining(Method):
         return {
             **super().from_config(cfg),
             "pseudo_threshold": cfg.SELF_TRAINING.PSEUDO_THRESHOLD,
+            "sure_score": cfg.SELF_TRAINING.SURE_SCORE,
             "streams": (*domains, *dict.fromkeys(name for name, _ in cfg.DATASETS.STREAMS)),
             "source_batch": batch_size(cfg, SOURCE),
             "target_batch": batch_size(cfg, TARGET),
@@ -71,7 +75,7 @@ class SelfTraining(Method):
         ]
 
     def fixed_labels(self, detections: Tensor) -> Tensor:
-        return detections[detections[:, 2] >= self.pseudo_threshold]
+        return softened(detections, self.pseudo_threshold, self.sure_score)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         """One pass for both domains, so that batch norms learn statistics that fit both."""

@@ -25,7 +25,7 @@ class Assignment:
 
     cells: Tensor
     overlaps: Tensor  # of the cell's box with the label
-    positive: Tensor  # false in unused slots, and where another label overlaps the cell's box more
+    positive: Tensor  # false in unused slots, and where another label has a better claim to the cell
 
 
 def _around(centres: Tensor, cells: int, stride: int) -> Tensor:
@@ -55,14 +55,18 @@ def assign(outputs: DenseOutputs, labels: Labels) -> Assignment:
     overlaps = overlaps.gather(2, best)
 
     usable = (labels.valid & box_ops.nonempty(labels.boxes))[..., None]
-    claims = torch.where(usable, overlaps, -1)
+    claims = torch.where(usable, overlaps * labels.weights[..., None], -1)
     highest = torch.zeros_like(outputs.logits[..., 0])
     highest.scatter_reduce_(1, cells.flatten(1), claims.flatten(1), "amax")
     return Assignment(cells, overlaps, claims >= _at(highest, cells))
 
 
 def dense_losses(outputs: DenseOutputs, labels: Labels) -> tuple[Tensor, Tensor]:
-    """Each image's summed cross-entropy and GIoU loss, both [B]."""
+    """Each image's summed cross-entropy and GIoU loss, both [B].
+
+    A label's score is the probability that it is real, and scales its cells' targets. So a doubtful object is
+    taught as doubtful: neither as background nor as certain.
+    """
     assignment = assign(outputs, labels)
     positive = assignment.positive
     label_weights = labels.weights[..., None] * positive
@@ -70,12 +74,10 @@ def dense_losses(outputs: DenseOutputs, labels: Labels) -> tuple[Tensor, Tensor]
     classes = outputs.logits.shape[2]
     slots = (assignment.cells * classes + labels.classes[..., None]).flatten(1)
 
-    def spread(values: Tensor) -> Tensor:
-        return torch.zeros_like(logits).scatter_reduce_(1, slots, values.flatten(1), "amax")
-
-    targets = spread(assignment.overlaps.clamp(min=_LEAST_TARGET) * positive)
+    wanted_scores = (assignment.overlaps.clamp(min=_LEAST_TARGET) * label_weights).flatten(1)
+    targets = torch.zeros_like(logits).scatter_reduce_(1, slots, wanted_scores, "amax")
     is_background = ~labels.ignores(outputs.boxes.detach()).repeat_interleave(classes, 1)
-    weights = torch.where(targets > 0, spread(label_weights), is_background)
+    weights = ((targets > 0) | is_background).float()
     entropy = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="none")
 
     wanted = box_ops.or_unit_box(labels.boxes, positive.any(2))[:, :, None]
