@@ -15,6 +15,7 @@ from daod.data import load_domains
 from daod.data.scenes import IGNORED, Scene
 from daod.data.views import ViewStream
 from daod.engine.muon import Muon
+from daod.evaluation.detections import labelled_with
 from daod.methods import build_method
 from daod.methods.soft_labels import softened
 from daod.modeling.dense.head import DenseOutputs
@@ -159,7 +160,7 @@ def test_a_models_scores_follow_their_boxes_through_views_and_the_cache(domains)
     scores = np.array([0.2, 0.6, 1.0])
     rows = np.column_stack([true.box_images, true.box_classes, scores[true.box_classes], true.boxes])
     stream = ViewStream(
-        tiny_dense({"INPUT.VIEWS.NEIGHBOUR_PROB": 0}), "target", [true.labelled_with(rows, true.classes)], []
+        tiny_dense({"INPUT.VIEWS.NEIGHBOUR_PROB": 0}), "target", [labelled_with(true, rows, true.classes)], []
     )
     examples = [stream.example(position) for position in range(6)]
     assert any(len(view.classes) for view in examples)

@@ -85,7 +85,8 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEACHER.LABELLED_IMAGES = 5000
     # A trained daod model that gives those labels, once for the whole run, in place of the run's own teacher.
     cfg.TEACHER.LABELLER = ""
-    # At each checkpoint the teacher gets a label-free score on this many target images; 0 means never.
+    # The most images for the label-free score at each checkpoint, and for the final model's threshold.
+    # 0 turns both off.
     cfg.TEACHER.SCORE_IMAGES = 200
     # If the last score is below the best by more than this share, the best teacher is saved as well.
     cfg.TEACHER.SCORE_TOLERANCE = 0.1

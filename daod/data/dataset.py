@@ -111,23 +111,6 @@ class Dataset:
         scores = None if self.scores is None else self.scores[rows]
         return replace(self, **{name: getattr(self, name)[rows] for name in columns}, scores=scores)
 
-    def labelled_with(self, detections: np.ndarray, classes: Sequence[str]) -> Dataset:
-        """Its images with these boxes, [n, 7]: image, class, score, x0, y0, x1, y1."""
-        rows = detections[np.argsort(detections[:, 0], kind="stable")]
-        boxes = rows[:, 3:]
-        return replace(
-            self,
-            classes=list(classes),
-            category_ids=list(range(1, len(classes) + 1)),
-            box_images=rows[:, 0].astype(np.int64),
-            box_classes=rows[:, 1].astype(np.int64),
-            boxes=boxes,
-            areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
-            crowd=np.zeros(len(boxes), dtype=bool),
-            difficult=np.zeros(len(boxes), dtype=bool),
-            scores=rows[:, 2],
-        )
-
     def scores_of(self, rows: slice) -> np.ndarray:
         """With 1 for true labels."""
         return np.ones(len(self.boxes[rows])) if self.scores is None else self.scores[rows]

@@ -1,7 +1,6 @@
 """Labelling the target once, for a stage that trains on those labels."""
 
 import logging
-import math
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,10 @@ import torch
 from detectron2.engine import HookBase
 
 from ..data import Dataset
-from ..data.checks import spread_sample
 from ..errors import DaodError
-from ..evaluation.detections import detect
+from ..evaluation.detections import detect, labelled_with
 from ..modeling import BatchPredictor
+from .threshold import spread_samples
 
 logger = logging.getLogger(__name__)
 
@@ -56,15 +55,13 @@ class TargetLabels(HookBase):
         return detect(trainer.cfg, predictor, sample, "Labelling the target")
 
     def _samples(self) -> list[Dataset]:
-        targets = self.trainer.domains.target
-        wanted = math.ceil(self.trainer.cfg.TEACHER.LABELLED_IMAGES / len(targets))
-        return [spread_sample(target, wanted) for target in targets]
+        return spread_samples(self.trainer.domains.target, self.trainer.cfg.TEACHER.LABELLED_IMAGES)
 
     def datasets(self) -> list[Dataset]:
         """The labelled images of each target set."""
         classes = self.trainer.domains.classes
         pairs = zip(self._samples(), self.labels["detections"], strict=True)
-        return [sample.labelled_with(rows.numpy(), classes) for sample, rows in pairs]
+        return [labelled_with(sample, rows.numpy(), classes) for sample, rows in pairs]
 
     def state_dict(self) -> dict[str, Any]:
         return self.labels

@@ -66,6 +66,7 @@ def labelled_with(images: Dataset, detections: np.ndarray, classes: Sequence[str
         areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
         crowd=np.zeros(len(boxes), dtype=bool),
         difficult=np.zeros(len(boxes), dtype=bool),
+        scores=detections[:, 2],
     )
 
 

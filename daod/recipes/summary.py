@@ -47,7 +47,9 @@ def print_outcome(trainer: Trainer, output: Path, seconds: float) -> None:
     for scores in trainer.scores.values():
         for score in scores.values():
             print(score.table())
-    print(f"The detector is {output / FINAL_MODEL}; its training config is {output / RUN_CONFIG}")
+    threshold = trainer.delivered()[1].usual_threshold
+    print(f"The detector is {output / FINAL_MODEL}, with a threshold of {threshold:.2f}")
+    print(f"Its training config is {output / RUN_CONFIG}")
     if trainer.cfg.TEST.REPORT:
         print(f"The report is {output / 'report.html'}")
     print(f"It takes {1000 * seconds:.0f} ms per image on {trainer.device}")
