@@ -1,5 +1,5 @@
 # daod's own recipe, which `daod adapt` fits to the data: a dense detector on a frozen DINOv2, trained on
-# views of the source, then also on the source in the target's style and on the target. See docs/adapt.md.
+# views of the source, then also on shrunken views of the target, which it labels. See docs/adapt.md.
 RECIPE: default recipe
 MODEL:
   META_ARCHITECTURE: SelfTraining
@@ -12,8 +12,8 @@ INPUT:
   FORMAT: RGB
   MIN_SIZE_TEST: 560
   MAX_SIZE_TEST: 1120
-  VIEWS: {ENABLED: true}
-  SOURCE_AUG: {TARGET_STYLE_PROB: 0.6, JITTER_PROB: 0.8, GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
+  VIEWS: {ENABLED: true, TARGET_SCALES: [0.3, 0.8]}
+  SOURCE_AUG: {JITTER_PROB: 0.8, GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
   TARGET_AUG: {JITTER_PROB: 0.8, GREY_PROB: 0.1, BLUR_PROB: 0.25, BLUR_SIGMA: [0.3, 2.0]}
 SOLVER:
   OPTIMIZER: Muon
@@ -25,13 +25,13 @@ SOLVER:
   STEPS: ()  # each stage lowers its own rate
   WARMUP_FACTOR: 0.02
   WARMUP_ITERS: 50
-  MAX_ITER: 2500
+  MAX_ITER: 4000
   CHECKPOINT_PERIOD: 500
   CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
   AMP: {ENABLED: true}
 TEACHER:
   EMA: 0.992
-  BURN_IN: 0.4
+  BURN_IN: 0.625
 TEST:
   MODELS: [teacher]
   CPU_AMP: true

@@ -1,5 +1,5 @@
 # Adapting a trained Faster R-CNN or Deformable DETR without its source: `daod adapt --model`. The model
-# labels the target once, and learns those labels from strongly augmented images. It brings its own layers.
+# labels the target, and learns those labels from strongly augmented images. It brings its own layers.
 RECIPE: self-training without the source
 MODEL:
   META_ARCHITECTURE: SelfTraining
@@ -18,6 +18,8 @@ SOLVER:
   CLIP_GRADIENTS: {ENABLED: true, CLIP_VALUE: 5.0}
   AMP: {ENABLED: true}
 SELF_TRAINING:
+  ROUNDS: 2
+  LR_FACTOR: 1.0
   SURE_SCORE: 0.0  # every label counts in full
 VIS_PERIOD: 500
 SEED: 1

@@ -92,8 +92,9 @@ def _check_numbers(cfg: CfgNode) -> None:
 
 def _check_views(cfg: CfgNode) -> None:
     require_between(cfg, 28, 4096, "INPUT.VIEWS.SIZE")
-    require_between(cfg, 0.05, 20, "INPUT.VIEWS.SCALES")
-    require_length(cfg, 2, "INPUT.VIEWS.SCALES")
+    for name in ("SCALES", "TARGET_SCALES") if cfg.INPUT.VIEWS.TARGET_SCALES else ("SCALES",):
+        require_between(cfg, 0.05, 20, f"INPUT.VIEWS.{name}")
+        require_length(cfg, 2, f"INPUT.VIEWS.{name}")
     require_between(cfg, 0, 1, "INPUT.VIEWS.SHRINK_PROB", "INPUT.VIEWS.NEIGHBOUR_PROB")
     require_at_least(cfg, 0, "INPUT.VIEWS.SOURCE_COUNT", "INPUT.VIEWS.TARGET_COUNT")
 

@@ -113,9 +113,12 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     views.SCALES = (0.7, 1.4)
     # The share of views that are shrunk further, until their object is small.
     views.SHRINK_PROB = 0.35
+    # If set, the target's views take these scales, and are not shrunk further.
+    views.TARGET_SCALES = ()
     # The share of views of a sparse image whose object is given a row of pasted neighbours.
     views.NEIGHBOUR_PROB = 0.8
     # How many views recur, so that they and a frozen backbone's features can be cached. 0: each is new.
+    # A stage with fixed labels has its own views of the target.
     views.SOURCE_COUNT = 0
     views.TARGET_COUNT = 0
 

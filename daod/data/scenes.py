@@ -13,7 +13,7 @@ from .dataset import Dataset
 from .origins import Origin
 
 IGNORED = -1  # as a class
-LIKELY = 0.4  # the score from which a model's label is taken for an object
+LIKELY = 0.5  # the score from which a model's label is taken for an object
 _LEAST_VISIBLE = 0.3  # of a box's area. What is cut further is ignored
 _LEAST_AREA = 25  # in a view's pixels
 _MOST_HIDDEN = 0.6  # of a box's area, by a pasted neighbour

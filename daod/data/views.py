@@ -19,7 +19,7 @@ from .cache import TensorCache, content_key
 from .dataset import Dataset
 from .fingerprints import image_fingerprints
 from .scenes import IGNORED, LIKELY, Donor, Scene, with_neighbours
-from .streams import MAX_ATTEMPTS, SOURCE, Example, Stream, augmentation_settings, shuffled
+from .streams import MAX_ATTEMPTS, SOURCE, TARGET, Example, Stream, augmentation_settings, shuffled
 from .style import restyled
 
 _SHARE_ON_OBJECTS = 0.85  # the others fall anywhere, so that empty ground is learnt too
@@ -45,10 +45,11 @@ class ViewSettings:
     @staticmethod
     def from_config(cfg: CfgNode, stream: str) -> "ViewSettings":
         views = cfg.INPUT.VIEWS
+        own_scales = views.TARGET_SCALES if stream == TARGET else ()
         return ViewSettings(
             side=views.SIZE,
-            scales=tuple(views.SCALES),
-            shrink_prob=views.SHRINK_PROB,
+            scales=tuple(own_scales or views.SCALES),
+            shrink_prob=0.0 if own_scales else views.SHRINK_PROB,
             neighbour_prob=views.NEIGHBOUR_PROB,
             test_size=(cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST),
             flip=cfg.INPUT.RANDOM_FLIP,
@@ -70,16 +71,18 @@ class ViewStream(Stream):
 
     Args:
         styles: the images whose look INPUT.SOURCE_AUG.TARGET_STYLE_PROB of the source's views take.
+        first: the number of the first of the views that recur. Another one gives other views.
     """
 
     def __init__(
-        self, cfg: CfgNode, name: str, datasets: Sequence[Dataset], styles: Sequence[Dataset]
+        self, cfg: CfgNode, name: str, datasets: Sequence[Dataset], styles: Sequence[Dataset], first: int = 0
     ) -> None:
         super().__init__(cfg, name, datasets)
         self.settings = ViewSettings.from_config(cfg, name)
         self.style_prob = cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB if name == SOURCE else 0.0
         self.styles = [(dataset, image) for dataset in styles for image in range(len(dataset))]
         self.count = view_count(cfg, name)
+        self.first = first
         self.objects, self.cumulative_odds = _objects_and_odds(datasets)
         # A view's edge cuts objects, and neighbours add some. On a GPU, each wider batch needs its own graph.
         self.most_ignored = max(self.most_ignored + self.most_boxes, 16)
@@ -95,7 +98,7 @@ class ViewStream(Stream):
         if not self.count:
             return self._view(position, key)
         epoch, offset = divmod(position, self.count)
-        number = int(shuffled((*self.seed, 0, epoch), self.count)[offset])
+        number = self.first + int(shuffled((*self.seed, 0, epoch), self.count)[offset])
         name = content_key(self.styled_key if self._is_styled(number) else self.plain_key, number)
         if cached := self.cache.get(name):
             arrays = {field: cached[field].numpy() for field in _CACHED_FIELDS if field in cached}

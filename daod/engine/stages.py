@@ -7,7 +7,7 @@ from detectron2.config import CfgNode
 from ..config import as_overrides
 from ..data import BadImages, Dataset, Domains, StepBatches, Stream
 from ..data.streams import SOURCE, TARGET
-from ..data.views import ViewStream
+from ..data.views import ViewStream, view_count
 from ..errors import DaodError
 from ..methods import Stage
 from ..structures import Batch
@@ -56,11 +56,14 @@ def require_streams(cfg: CfgNode, schedule: Schedule, domains: Domains) -> None:
 
 def _streams(cfg: CfgNode, stage: Stage, datasets: dict[str, list[Dataset]]) -> dict[str, Stream]:
     """Views take the target's style in the loader. Whole images take it on the device, from its batch."""
-    if cfg.INPUT.VIEWS.ENABLED:
-        return {
-            name: ViewStream(cfg, name, datasets[name], datasets.get(TARGET, [])) for name in stage.streams
-        }
-    return {name: Stream(cfg, name, own) for name, own in datasets.items()}
+    if not cfg.INPUT.VIEWS.ENABLED:
+        return {name: Stream(cfg, name, own) for name, own in datasets.items()}
+    streams: dict[str, Stream] = {}
+    for name in stage.streams:
+        # New labels move the target's views anyway, so they may as well be fresh ones.
+        first = stage.start * view_count(cfg, name) if stage.fixed_labels and name != SOURCE else 0
+        streams[name] = ViewStream(cfg, name, datasets[name], datasets.get(TARGET, []), first)
+    return streams
 
 
 def batches_from(

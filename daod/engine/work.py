@@ -72,6 +72,8 @@ def _on_frozen_features(cfg: CfgNode, domains: Domains, schedule: Schedule) -> W
     steps = np.zeros(cfg.SOLVER.MAX_ITER)
     ending = on_images(domains.test)
     has_cached_source = False
+    has_labelled = False
+    uncached = int(not cfg.INPUT.VIEWS.SOURCE_COUNT)  # the backbone's passes over an image that it has seen
     for stage, span in schedule:
         own = stage_config(cfg, stage)
         for stream in stage.streams if span else ():
@@ -84,12 +86,15 @@ def _on_frozen_features(cfg: CfgNode, domains: Domains, schedule: Schedule) -> W
             steps[span] += batch * patches_per_view(cfg)
             steps[first_pass] += batch * patches_per_view(cfg) * new_views
             has_cached_source |= stream == SOURCE
-        if span and stage.fixed_labels:
+        if span and stage.fixed_labels and has_labelled:
+            steps[span.start] += on_images(domains.target, cfg.TEACHER.LABELLED_IMAGES, uncached)
+        elif span and stage.fixed_labels:
+            has_labelled = True
             steps[span.start] += on_images(domains.target, cfg.TEACHER.LABELLED_IMAGES)
             steps[span.start] += on_images(domains.target, cfg.TEACHER.SCORE_IMAGES)
             if cfg.TEST.REPORT:  # whose first look leaves the test images' features in the cache
                 steps[span.start] += ending + on_images(domains.source + domains.target, 2 * REPORT_IMAGES)
-                ending = on_images(domains.test, backbone_passes=0)
+                ending = on_images(domains.test, backbone_passes=uncached)
     return Work(steps, ending)
 
 

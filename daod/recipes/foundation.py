@@ -19,6 +19,8 @@ from ..engine.work import REPORT_IMAGES, Work, patches_per_image, patches_per_vi
 from ..errors import DaodError
 from ..layers.precision import autocast_dtype
 from ..methods import Method, build_method
+from ..methods.method import method_class
+from ..methods.self_training import SelfTraining
 from ..modeling.dinov2 import PATCH
 from ..structures import round_up
 from .planning import Plan, choose_steps, long_side
@@ -30,6 +32,7 @@ _HURRIED_MINUTES = 8
 _FULL_SOURCE = 750  # the images from which a source gets the whole schedule
 _LEAST_EFFORT = 0.25  # for a small source, as a share of that schedule
 _EFFORTS = np.geomspace(0.02, 8, 80)  # those that a time budget chooses from
+_AVERAGED_SHARE = 0.4  # of a round, which the teacher's average spans
 _USUAL_PATCHES = 2850  # in an image of 16:9 at the usual size
 _HEAD_GFLOP = 0.0125  # of matrix products, which take as long as the dense head trains on one patch
 _STARTING_SECONDS = 20
@@ -73,9 +76,14 @@ def choose_effort(plan: Plan) -> None:
 
 
 def _set_effort(plan: Plan, usual: CfgNode, effort: float) -> None:
-    steps = plan.fixed.get("SOLVER.MAX_ITER", max(round(effort * usual.SOLVER.MAX_ITER / 10) * 10, 10))
-    effort = min(effort, steps / usual.SOLVER.MAX_ITER)
-    choose_steps(plan, steps, usual.SOLVER.WARMUP_ITERS, checkpoints=6, averages=20)
+    usual_steps = usual.SOLVER.MAX_ITER
+    if not plan.cfg.TEACHER.BURN_IN:  # a trained model needs only the rounds
+        usual_steps = (1 - usual.TEACHER.BURN_IN) * usual_steps
+    steps = plan.fixed.get("SOLVER.MAX_ITER", max(round(effort * usual_steps / 10) * 10, 10))
+    effort = min(effort, steps / usual_steps)
+    round_steps = (1 - usual.TEACHER.BURN_IN) * usual.SOLVER.MAX_ITER * effort / usual.SELF_TRAINING.ROUNDS
+    averages = steps / (_AVERAGED_SHARE * round_steps)
+    choose_steps(plan, steps, usual.SOLVER.WARMUP_ITERS, checkpoints=8, averages=averages)
     shrinking = min(_USUAL_PATCHES / patches_per_image(plan.cfg, plan.domains.target), 1)
     for key, share in (("LABELLED_IMAGES", effort), ("SCORE_IMAGES", min(effort, 1))):
         plan.choose(f"TEACHER.{key}", math.ceil(share * shrinking * usual.TEACHER[key]))
@@ -84,7 +92,7 @@ def _set_effort(plan: Plan, usual: CfgNode, effort: float) -> None:
     counts = {key: usual.INPUT.VIEWS[key] for key in ("SOURCE_COUNT", "TARGET_COUNT")}
     room = 0.9 * plan.cfg.DATALOADER.CACHE_GIB - _image_gib(plan.cfg, plan.domains)
     room = max(room, plan.cfg.DATALOADER.CACHE_GIB / 2)  # too many whole images only cost a second pass
-    share = min(effort, room / _view_gib(plan.cfg, *counts.values())) if room else effort
+    share = min(effort, room / _view_gib(plan.cfg, plan.domains, *counts.values())) if room else effort
     for key, count in counts.items():
         plan.choose(f"INPUT.VIEWS.{key}", math.ceil(share * count))
 
@@ -93,8 +101,11 @@ def _feature_bytes(cfg: CfgNode) -> int:
     return len(cfg.MODEL.DINO.TAPS) * cfg.MODEL.DINO.WIDTH
 
 
-def _view_gib(cfg: CfgNode, source_views: int, target_views: int) -> float:
-    views = source_views * (1 + cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB) + target_views
+def _view_gib(cfg: CfgNode, domains: Domains, source_views: int, target_views: int) -> float:
+    rounds = cfg.SELF_TRAINING.ROUNDS if method_class(cfg) is SelfTraining else 1
+    views = rounds * target_views * (1 + len(domains.extra))
+    if domains.source:
+        views += source_views * (1 + cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB)
     return views * patches_per_view(cfg) * (_feature_bytes(cfg) + 3 * PATCH**2) / 2**30
 
 
@@ -109,7 +120,7 @@ def cache_gib(cfg: CfgNode, domains: Domains) -> float:
     views = cfg.INPUT.VIEWS
     if not views.SOURCE_COUNT:
         return 0.0
-    wanted = _view_gib(cfg, views.SOURCE_COUNT, views.TARGET_COUNT) + _image_gib(cfg, domains)
+    wanted = _view_gib(cfg, domains, views.SOURCE_COUNT, views.TARGET_COUNT) + _image_gib(cfg, domains)
     return min(wanted, cfg.DATALOADER.CACHE_GIB)
 
 

@@ -140,7 +140,7 @@ def choose_schedule(plan: Plan, length: float = 1.0) -> None:
     choose_steps(plan, int(round(usual_steps * length, -2)), solver.WARMUP_ITERS, checkpoints=10, averages=12)
 
 
-def choose_steps(plan: Plan, steps: int, warm_up: int, checkpoints: int, averages: int) -> None:
+def choose_steps(plan: Plan, steps: int, warm_up: int, checkpoints: int, averages: float) -> None:
     """The number of steps, and what follows it. The teacher averages over `steps / averages`."""
     steps = plan.choose("SOLVER.MAX_ITER", steps)
     plan.choose("SOLVER.WARMUP_ITERS", min(warm_up, steps // 10))

@@ -1,4 +1,4 @@
-"""Self-training on labels that the teacher gives once: the method of the default recipe."""
+"""Self-training in rounds, on labels that stay fixed for each: the method of the default recipe."""
 
 from .method import SelfTraining
 

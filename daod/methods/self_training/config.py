@@ -2,16 +2,21 @@
 
 from detectron2.config import CfgNode
 
-from ...config.checks import require_between
+from ...config.checks import require_at_least, require_between
 
 
 def add_self_training_config(cfg: CfgNode) -> None:
     own = cfg.SELF_TRAINING = CfgNode()
     # The teacher's detections with at least this score become the target's labels.
-    own.PSEUDO_THRESHOLD = 0.05
+    own.PSEUDO_THRESHOLD = 0.1
     # A label counts in full from this score, and less and less down to the threshold.
-    own.SURE_SCORE = 0.55
+    own.SURE_SCORE = 0.6
+    # How often the teacher labels the target after the burn-in, and the rate from then on, as a share.
+    own.ROUNDS = 5
+    own.LR_FACTOR = 0.4
 
 
 def check_self_training_config(cfg: CfgNode) -> None:
     require_between(cfg, 0, 1, "SELF_TRAINING.PSEUDO_THRESHOLD", "SELF_TRAINING.SURE_SCORE")
+    require_at_least(cfg, 1, "SELF_TRAINING.ROUNDS")
+    require_at_least(cfg, 0, "SELF_TRAINING.LR_FACTOR")
