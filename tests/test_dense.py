@@ -17,7 +17,7 @@ from daod.data.views import ViewStream
 from daod.engine.muon import Muon
 from daod.evaluation.detections import labelled_with
 from daod.methods import build_method
-from daod.methods.soft_labels import softened
+from daod.methods.soft_labels import softened, with_earlier_boxes
 from daod.modeling.dense.head import DenseOutputs
 from daod.modeling.dense.losses import assign, dense_losses
 from daod.structures import Labels
@@ -54,6 +54,15 @@ def test_scores_rise_from_the_threshold_to_the_sure_score():
     detections[:, 2] = torch.tensor([0.05, 0.2, 0.4, 0.9])
     assert softened(detections, 0.1, 0.5)[:, 2].tolist() == pytest.approx([0.25, 0.75, 1])
     assert softened(detections, 0.3, 0.3)[:, 2].tolist() == [1, 1]
+
+
+def test_a_new_label_keeps_its_earlier_box_unless_it_corrects_it():
+    earlier = torch.tensor([[0, 0, 0.9, 0, 0, 10, 10], [1, 0, 0.9, 0, 0, 20, 10]])
+    shrunken = [0, 0, 9, 9]
+    labels = torch.tensor([[image, kind, 0.5, *shrunken] for image, kind in ((0, 0), (0, 1), (1, 0), (2, 0))])
+    kept = with_earlier_boxes(labels, earlier)
+    assert kept[:, 3:].tolist() == [[0, 0, 10, 10], shrunken, shrunken, shrunken]
+    assert kept[:, :3].equal(labels[:, :3])
 
 
 def test_a_contested_cell_goes_to_the_label_that_its_box_fits():

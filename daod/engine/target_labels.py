@@ -1,4 +1,4 @@
-"""Labelling the target once, for a stage that trains on those labels."""
+"""Labelling the target for a stage that trains on those labels."""
 
 import logging
 from typing import Any
@@ -10,6 +10,7 @@ from detectron2.engine import HookBase
 from ..data import Dataset
 from ..errors import DaodError
 from ..evaluation.detections import detect, labelled_with
+from ..methods.soft_labels import with_earlier_boxes
 from ..modeling import BatchPredictor
 from .threshold import spread_samples
 
@@ -39,6 +40,8 @@ class TargetLabels(HookBase):
             raise DaodError(
                 f"{trainer.cfg.TEACHER.LABELLER} finds nothing in the target that scores enough to learn from"
             )
+        if self.labels:
+            kept = [with_earlier_boxes(*pair) for pair in zip(kept, self.labels["detections"], strict=True)]
         self.labels = {"start": stage.start, "detections": kept}
 
         classes = trainer.domains.classes

@@ -19,8 +19,8 @@ class SelfTraining(Method):
     """Trains any detector on the source, and then in rounds: it labels the target, and learns from both.
 
     The teacher labels whole, clean images. The student learns from augmented ones, in which it must find what
-    the teacher would miss there. Each round's student is the next round's teacher. Without a source, a trained
-    detector starts with the rounds.
+    the teacher would miss there. Each round's student is the next round's teacher. Without a source, a
+    trained detector starts with the rounds.
 
     Args:
         pseudo_threshold, sure_score: the scores between which a label goes from nothing to certain.
