@@ -1,7 +1,7 @@
 # The default recipe for two CPU cores: views recur, so that the backbone sees each once. Give the datasets.
 _BASE_: ../base/default.yaml
 INPUT:
-  VIEWS: {SOURCE_COUNT: 5000, TARGET_COUNT: 400}
+  VIEWS: {SOURCE_COUNT: 5000, TARGET_COUNT: 600}
 DATALOADER:
   NUM_WORKERS: 0
 TEACHER:

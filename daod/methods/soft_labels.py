@@ -3,7 +3,7 @@
 from torch import Tensor
 from torchvision.ops import box_iou
 
-_SAME_BOX = 0.65  # the overlap. A larger change is a correction
+_SAME_BOX = 0.75  # the overlap. A larger change is a correction
 
 
 def softened(detections: Tensor, least: float, sure: float) -> Tensor:

@@ -23,7 +23,7 @@ from ..engine.run import Start, read_start
 from ..errors import DaodError
 from .catalog import DEFAULT, FASTER_RCNN, RECIPES, recipe_for, usual_config
 from .running import Datasets, RunResult, entries, planned, recipe_config, run_settings, train_planned
-from .source_free import SOURCE_FREE, SOURCE_FREE_STEPS
+from .source_free import SOURCE_FREE, source_free_recipe
 from .summary import print_plan
 
 _CONVERTED_MODEL = "model_start.pth"
@@ -100,7 +100,7 @@ def _adapt(
             raise DaodError(f"--minutes fits only the default recipe: for {method}, set SOLVER.MAX_ITER")
         if labelled:
             settings |= _with_target_labels(labelled, method, source)
-        config, steps = recipe_for(method, start.weights) if source else (method, SOURCE_FREE_STEPS[method])
+        config, steps = recipe_for(method, start.weights) if source else source_free_recipe(method)
         cfg = _with_classes_of(start, recipe_config(config, [*as_overrides(settings), *overrides]))
         if model and "MRT.STAGES.EPOCHS" not in cfg.GIVEN_KEYS:  # whose burn-in is its first stage
             cfg.MRT.STAGES.EPOCHS = (0, *cfg.MRT.STAGES.EPOCHS[1:])

@@ -32,7 +32,7 @@ _HURRIED_MINUTES = 8
 _FULL_SOURCE = 750  # the images from which a source gets the whole schedule
 _LEAST_EFFORT = 0.25  # for a small source, as a share of that schedule
 _EFFORTS = np.geomspace(0.02, 8, 80)  # those that a time budget chooses from
-_AVERAGED_SHARE = 0.4  # of a round, which the teacher's average spans
+_AVERAGED_SHARE = 0.03  # of the whole schedule, which the teacher's average spans
 _USUAL_PATCHES = 2850  # in an image of 16:9 at the usual size
 _HEAD_GFLOP = 0.0125  # of matrix products, which take as long as the dense head trains on one patch
 _STARTING_SECONDS = 20
@@ -57,9 +57,9 @@ def choose_test_size(plan: Plan) -> None:
     plan.choose("INPUT.VIEWS.SIZE", max(min(plan.cfg.INPUT.VIEWS.SIZE, whole), 2 * PATCH))
 
 
-def choose_effort(plan: Plan) -> None:
-    """The numbers of steps, views and labelled target images: all one share of the usual ones."""
-    usual = load_config(SHIPPED_CONFIGS / plan.budget.configs / "default.yaml")
+def choose_effort(plan: Plan, config: str = "default") -> None:
+    """The numbers of steps, views and labelled target images: all one share of the shipped config's."""
+    usual = load_config(SHIPPED_CONFIGS / plan.budget.configs / f"{config}.yaml")
     if not plan.minutes:
         share = sum(map(len, plan.domains.source or plan.domains.target)) / _FULL_SOURCE
         _set_effort(plan, usual, float(np.clip(share, _LEAST_EFFORT, 1)))
@@ -81,8 +81,7 @@ def _set_effort(plan: Plan, usual: CfgNode, effort: float) -> None:
         usual_steps = (1 - usual.TEACHER.BURN_IN) * usual_steps
     steps = plan.fixed.get("SOLVER.MAX_ITER", max(round(effort * usual_steps / 10) * 10, 10))
     effort = min(effort, steps / usual_steps)
-    round_steps = (1 - usual.TEACHER.BURN_IN) * usual.SOLVER.MAX_ITER * effort / usual.SELF_TRAINING.ROUNDS
-    averages = steps / (_AVERAGED_SHARE * round_steps)
+    averages = steps / (_AVERAGED_SHARE * effort * usual.SOLVER.MAX_ITER)
     choose_steps(plan, steps, usual.SOLVER.WARMUP_ITERS, checkpoints=8, averages=averages)
     shrinking = min(_USUAL_PATCHES / patches_per_image(plan.cfg, plan.domains.target), 1)
     for key, share in (("LABELLED_IMAGES", effort), ("SCORE_IMAGES", min(effort, 1))):

@@ -1,6 +1,7 @@
 """The planning steps of a run that has a trained model in place of a source. Its sizes stay the model's."""
 
 import math
+from functools import partial
 
 import numpy as np
 from detectron2.modeling import META_ARCH_REGISTRY
@@ -12,6 +13,7 @@ from .foundation import choose_effort
 from .planning import Plan, Step, choose_steps
 
 SOURCE_FREE = "source_free"  # the config for every detector that the default recipe does not train
+_DENSE = "source_free_dense"
 _EPOCHS = 3  # more would learn the labels' mistakes
 _LEAST_SHARE_OF_STEPS = 0.2
 
@@ -32,7 +34,8 @@ def _choose_threshold(plan: Plan) -> None:
     )
 
 
-SOURCE_FREE_STEPS: dict[str, tuple[Step, ...]] = {
-    DEFAULT: (choose_effort,),
-    SOURCE_FREE: (_choose_schedule, _choose_threshold),
-}
+def source_free_recipe(method: str) -> tuple[str, tuple[Step, ...]]:
+    """The name of the config and the planning steps, for `DEFAULT` or `SOURCE_FREE`."""
+    if method == DEFAULT:
+        return _DENSE, (partial(choose_effort, config=_DENSE),)
+    return SOURCE_FREE, (_choose_schedule, _choose_threshold)

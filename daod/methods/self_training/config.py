@@ -10,9 +10,9 @@ def add_self_training_config(cfg: CfgNode) -> None:
     # The teacher's detections with at least this score become the target's labels.
     own.PSEUDO_THRESHOLD = 0.1
     # A label counts in full from this score, and less and less down to the threshold.
-    own.SURE_SCORE = 0.6
+    own.SURE_SCORE = 0.65
     # How often the teacher labels the target after the burn-in, and the rate from then on, as a share.
-    own.ROUNDS = 5
+    own.ROUNDS = 3
     own.LR_FACTOR = 0.4
 
 
