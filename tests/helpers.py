@@ -199,6 +199,7 @@ def tiny_dense(overrides=None):
         "SOLVER.TARGET_IMS_PER_BATCH": 2,
         "SELF_TRAINING.PSEUDO_THRESHOLD": 0.0,
         "SELF_TRAINING.SURE_SCORE": 0.01,
+        "SELF_TRAINING.ROUNDS": 2,
         "TEACHER.BURN_IN": 0.5,
         "TEACHER.EMA": 0.5,
         "TEST.CPU_AMP": False,

@@ -66,7 +66,7 @@ def choose_effort(plan: Plan, config: str = "default") -> None:
         return
     estimator = Estimator(plan.cfg, plan.domains)
     for effort in _EFFORTS[::-1]:
-        _set_effort(plan, usual, effort)
+        _set_effort(plan, usual, float(effort))
         if estimator.minutes(plan.cfg) <= plan.minutes:
             return
     raise DaodError(
