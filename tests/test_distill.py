@@ -112,17 +112,8 @@ def test_the_labels_are_the_teachers_predictions_of_the_chosen_classes(distill, 
     result = distill({"DISTILL.PSEUDO_THRESHOLD": 0.4}, classes=["BLUE", "red"], source=sets["source"])
     (labels,) = last_checkpoint(result)["hooks"]["TargetLabels"]["detections"]
 
-    main(
-        [
-            "predict",
-            str(teacher),
-            str(sets["target"]),
-            "--threshold",
-            "0.4",
-            "--output",
-            str(result.model.parent / "found"),
-        ]
-    )
+    flags = ["--threshold", "0.4", "--output", str(result.model.parent / "found")]
+    main(["predict", str(teacher), str(sets["target"]), *flags])
     found = json.loads((result.model.parent / "found/predictions.json").read_text())
     names = {category["id"]: category["name"] for category in found["categories"]}
     for number, name in enumerate(["blue", "red"]):

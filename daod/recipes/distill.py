@@ -67,7 +67,7 @@ def distill(
         start = read_start(cfg, resume=True)
         teacher = start.labeller
         if teacher is None:
-            raise DaodError("TEACHER.LABELLER is the model to distil, and cannot be empty")
+            raise DaodError("TEACHER.LABELLER is the model to distill, and cannot be empty")
         cfg = _with_classes_of(teacher, cfg)
         domains = load_domains(cfg, teacher.model.classes)
         cfg, chosen = planned(cfg, _planning_steps(teacher, student, bool(domains.source)), start, domains)

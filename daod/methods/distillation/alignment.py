@@ -30,10 +30,10 @@ class Alignment(nn.Module):
 
     def forward(self, features: Tensor, batch: Batch) -> Tensor:
         """[B]: each image's loss, for the student's map [B, C, h, w] of the batch."""
-        wanted, known = self.dino_features(batch, *features.shape[2:], self.stride)
-        similarity = F.cosine_similarity(
-            self.mlp(features.permute(0, 2, 3, 1)).float(), wanted.float(), dim=3
-        )
+        rows, columns = features.shape[2:]
+        wanted, known = self.dino_features(batch, rows, columns, self.stride)
+        predicted = self.mlp(features.permute(0, 2, 3, 1))
+        similarity = F.cosine_similarity(predicted.float(), wanted.float(), dim=3)
         return masked_mean(1 - similarity.flatten(1), known.flatten(1))
 
 

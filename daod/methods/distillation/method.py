@@ -67,7 +67,7 @@ class Distillation(Method):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         if not cfg.TEACHER.LABELLER:
-            raise DaodError("TEACHER.LABELLER is empty: give the trained model to distil")
+            raise DaodError("TEACHER.LABELLER is empty: give the trained model to distill")
         views = cfg.INPUT.VIEWS
         can_halve = views.ENABLED and views.SIZE >= 2 * _LEAST_VIEW
         return {
@@ -92,9 +92,8 @@ class Distillation(Method):
             return
         shapes = self.detector.backbone.output_shape()
         self.aligned_map = min(shapes, key=lambda name: abs(shapes[name].stride - PATCH))
-        self.alignment = Alignment(
-            shapes[self.aligned_map], DinoFeatures(labeller, dinov2), self.alignment_hidden
-        )
+        features = DinoFeatures(labeller, dinov2)
+        self.alignment = Alignment(shapes[self.aligned_map], features, self.alignment_hidden)
         self.alignment.to(labeller.pixel_mean.device)
 
     def hooks(self) -> list[HookBase]:
