@@ -32,7 +32,7 @@ def has_collapsed(last: float, best: float, tolerance: float) -> bool:
 class TeacherSelection(HookBase):
     """Gives the teacher a label-free score when teaching starts, at each checkpoint and at the end.
 
-    The score can fall while the detector improves, so it never chooses the final model. If the last score
+    The score can show a collapse but cannot rank, so it never chooses the final model. If the last score
     is well below the best, the best-scoring teacher is saved too, and both are scored on the test sets.
 
     Args:

@@ -40,8 +40,10 @@ def _on_test_set(run: Run, test_set: str, runs: Sequence[Run]) -> str:
 
 def _on_agreement(scores: list[float]) -> str:
     course = f"went from {scores[0]:.1f} to" if len(scores) > 1 else "is"
-    best = f", with a best of {max(scores):.1f}" if max(scores) > scores[-1] else ""
-    return f"There are no target labels. The label-free agreement {course} {scores[-1]:.1f}{best}."
+    return (
+        f"There are no target labels. The label-free agreement {course} {scores[-1]:.1f}; "
+        "it can show a collapse, but not a gain."
+    )
 
 
 def verdict(run: Run, runs: Sequence[Run] = ()) -> str:
