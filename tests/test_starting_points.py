@@ -63,6 +63,17 @@ def test_with_its_source_a_model_needs_no_burn_in(run_config, datasets, tmp_path
     assert not {"source-only", "burn-in"} & set(stages_of(tmp_path / "out"))
 
 
+def test_a_new_class_is_learnt_from_the_source_first(run_config, datasets, tmp_path):
+    first = run_config({"SOLVER.MAX_ITER": 1, "DATASETS.CLASSES": ["red"]}, base=tiny_dense)
+    train(first)
+    sets = datasets["DATASETS.TRAIN"], datasets["DATASETS.TARGET"]
+    model = Path(first.OUTPUT_DIR, "model_final.pth")
+    settings = [*SHORT, "TEACHER.SCORE_IMAGES", 0, "TEST.REPORT", False]
+    for _ in range(2):  # the second resumes
+        daod.adapt(*sets, tmp_path / "out", model=model, classes="red,blue", overrides=settings)
+        assert load_config(tmp_path / "out/config.yaml").TEACHER.BURN_IN > 0
+
+
 @pytest.fixture
 def stock_run(tmp_path):
     """A folder as Detectron2's trainer leaves it, with settings that the weights do not tell."""

@@ -15,6 +15,7 @@ from ..checkpoint.settings import detector_name, same_detector, trained_detector
 from ..config import as_overrides
 from ..config.class_names import Classes, Renames, with_class_overrides
 from ..data import load_domains
+from ..data.dataset import class_key
 from ..data.streams import LABELLED_TARGET
 from ..distributed import from_first_rank
 from ..engine.launch import launch
@@ -102,8 +103,8 @@ def _adapt(
             settings |= _with_target_labels(labelled, method, source)
         config, steps = recipe_for(method, start.weights) if source else source_free_recipe(method)
         cfg = _with_classes_of(start, recipe_config(config, [*as_overrides(settings), *overrides]))
-        if model and "MRT.STAGES.EPOCHS" not in cfg.GIVEN_KEYS:  # whose burn-in is its first stage
-            cfg.MRT.STAGES.EPOCHS = (0, *cfg.MRT.STAGES.EPOCHS[1:])
+        if model:
+            cfg = _without_burn_in(start, cfg)
         domains = load_domains(cfg, start.classes)
         cfg, chosen = planned(cfg, steps, start, domains, minutes)
         from_first_rank(partial(print_plan, cfg, method, domains, chosen))
@@ -120,11 +121,25 @@ def _check_choices(method: str, has_source: bool, minutes: float | None) -> None
 
 
 def _starting_from(model: Path, cfg: CfgNode) -> dict[str, Any]:
-    """A trained model needs no burn-in. A resumed run needs nothing of its file."""
+    """A resumed run needs nothing of the model's file."""
     folder = Path(cfg.OUTPUT_DIR)
     if not checkpoints(folder):
         model = as_daod_model(model, cfg.DATASETS.CLASSES, folder / _CONVERTED_MODEL)
-    return {"MODEL.WEIGHTS": str(model.resolve()), "TEACHER.BURN_IN": 0.0}
+    return {"MODEL.WEIGHTS": str(model.resolve())}
+
+
+def _without_burn_in(start: Start, cfg: CfgNode) -> CfgNode:
+    """A trained model needs none, unless it has classes to learn. MRT's is its first stage."""
+    settings = {"TEACHER.BURN_IN": 0.0, "MRT.STAGES.EPOCHS": (0, *cfg.MRT.STAGES.EPOCHS[1:])}
+    if start.checkpoint and start.weights:
+        settings = {key: start.weights.config[key] for key in settings}
+    elif set(map(class_key, cfg.DATASETS.CLASSES)) - set(map(class_key, start.classes)):
+        return cfg
+    return _with_defaults(cfg, settings, "since the model is trained")
+
+
+def _with_defaults(cfg: CfgNode, settings: dict[str, Any], reason: str) -> CfgNode:
+    return with_settings(cfg, {key: settings[key] for key in settings if key not in cfg.GIVEN_KEYS}, reason)
 
 
 def _method_for(start: Start, cfg: CfgNode, overrides: Sequence[Any]) -> str:
@@ -157,6 +172,4 @@ def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
         "DATASETS.CLASSES": saved["DATASETS.CLASSES"] if start.checkpoint else start.classes,
         "DATASETS.RENAME": saved["DATASETS.RENAME"],
     }
-    return with_settings(
-        cfg, {key: kept[key] for key in kept if key not in cfg.GIVEN_KEYS}, "as in the model"
-    )
+    return _with_defaults(cfg, kept, "as in the model")
