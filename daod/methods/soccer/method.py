@@ -37,7 +37,7 @@ _LOSSES = {
     "ADV_CONSISTENCY": ["loss_adv_consistency"],
 }
 # Each class's δ moves a fifth of the way to its goal every so many steps.
-_THRESHOLD_PERIOD = 10
+_THRESHOLD_PERIOD = 20
 _THRESHOLD_MOMENTUM = 0.8
 _LEAST_THRESHOLD = 0.3
 
