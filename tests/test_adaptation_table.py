@@ -52,6 +52,11 @@ def test_methods_share_their_controls_burn_in_and_the_table_resumes(table, tmp_p
     assert_identical(torch.load(run / "model_final.pth")["model"], first["model"])
 
 
+def test_mrt_has_a_row_for_each_claim(table):
+    rows, _ = table("--runs", "mrt_dinov2", "--targets", "night", "--ablations")
+    assert [row[0] for row in rows] == ["mrt_dinov2", "mrt_dinov2_no_mae", "mrt_dinov2_no_retraining"]
+
+
 def test_the_default_recipe_has_a_control_and_a_target_needs_its_data(table):
     _, trained = table("--runs", "default", "--targets", "night")
     assert trained == ["default_source_only_day_train_seed1", "default_night_seed1"]

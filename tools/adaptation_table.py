@@ -6,6 +6,7 @@ The same command goes on after a stop, and repeats no finished run.
 
 import argparse
 import json
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,14 +29,6 @@ from daod.methods import build_method
 RUNS = ["default", "soccer_dinov2", "mrt_dinov2", "aldi_dinov2"]
 # The name of each detector's source-only config. Any other detector's control is its own first stage.
 CONTROLS = {"PaddedRCNN": "rcnn_source_only", "DeformableDETR": "detr_source_only"}
-# What the papers claim a gain for, turned off.
-ABLATIONS: dict[str, dict[str, dict[str, Any]]] = {
-    "SOCCER": {
-        "no_inter": {"SOCCER.LOSS_WEIGHTS.INTER_CLS": 0, "SOCCER.LOSS_WEIGHTS.INTER_REG": 0},
-        "independent_masks": {"SOCCER.MASK.MODE": "independent"},
-    },
-    "MRT": {"no_mae": {"MRT.MAE.WEIGHT": 0}, "no_retraining": {"MRT.RETRAIN.PERIOD": 0}},
-}
 
 
 @dataclass(frozen=True)
@@ -56,6 +49,21 @@ def available_shifts(bdd: Path, fog: Path | None, carla: Path | None) -> list[Sh
     if carla:
         shifts.append(Shift("carla", f"{carla}/sim_train.json", f"{bdd}/day_train", f"{bdd}/day_val.json"))
     return shifts
+
+
+def ablations(cfg: CfgNode) -> dict[str, dict[str, Any]]:
+    """By name, the settings that switch each part for which the method's paper claims a gain."""
+    if cfg.MODEL.META_ARCHITECTURE == "SOCCER":
+        return {
+            "no_inter": {"SOCCER.LOSS_WEIGHTS.INTER_CLS": 0, "SOCCER.LOSS_WEIGHTS.INTER_REG": 0},
+            "independent_masks": {"SOCCER.MASK.MODE": "independent"},
+        }
+    if cfg.MODEL.META_ARCHITECTURE != "MRT":
+        return {}
+    no_mae = {"no_mae": {"MRT.MAE.WEIGHT": 0}}
+    if cfg.MRT.RETRAIN.PERIOD:
+        return no_mae | {"no_retraining": {"MRT.RETRAIN.PERIOD": 0}}
+    return no_mae | {"retraining": {"MRT.RETRAIN.PERIOD": math.ceil(cfg.MRT.STAGES.EPOCHS[-1] / 2)}}
 
 
 def burn_in_file(control: CfgNode, steps: int) -> Path:
@@ -162,9 +170,8 @@ def table(args: argparse.Namespace) -> str:
     rows: list[list[Any]] = []
     for seed in args.seeds:
         for run in args.runs:
-            method = load_config(args.configs / f"{run}.yaml").MODEL.META_ARCHITECTURE
-            ablations = ABLATIONS.get(method, {}) if args.ablations else {}
-            for ablation, settings in ({"": {}} | ablations).items():
+            switched = ablations(load_config(args.configs / f"{run}.yaml", args.opts)) if args.ablations else {}
+            for ablation, settings in ({"": {}} | switched).items():
                 rows += Experiment(args, chosen, seed).rows(run, ablation, settings)
     return tabulate(rows, ["run", "target", "seed", "control", "adapted", "gain"], "pipe", floatfmt=".1f")
 
@@ -177,7 +184,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("output/bdd-mini"))
     parser.add_argument("--configs", type=Path, default=SHIPPED_CONFIGS / "quick", help="default: for a CPU")
     parser.add_argument("--runs", nargs="+", default=RUNS, help="names of configs in that folder")
-    parser.add_argument("--ablations", action="store_true", help="also run without each part of a paper")
+    parser.add_argument("--ablations", action="store_true", help="also switch each part of a paper")
     parser.add_argument("--targets", nargs="+", choices=["night", "fog", "carla"], help="default: all given")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1])
     parser.add_argument("opts", nargs="*", help="KEY VALUE overrides for every run, after --")
