@@ -15,11 +15,10 @@ def table(tmp_path, monkeypatch, capsys):
     """Runs the tool on tiny data, and gives its table's rows and the runs that it trained."""
     for seed, name in enumerate(("day_train", "night_train", "night_val", "sim_train", "day_val")):
         write_coco(tmp_path / name, count=2, seed=seed)
-    settings = (
-        TINY | SMALL | {"TEACHER.BURN_IN": 0.5, "SOLVER.CHECKPOINT_PERIOD": 1, "TEACHER.LABELLED_IMAGES": 2}
-    )
+    tiny = TINY | SMALL | {"SOLVER.CHECKPOINT_PERIOD": 1, "TEACHER.LABELLED_IMAGES": 2}
 
-    def run(*options):
+    def run(*options, burn_in=0.5):
+        settings = tiny | {"TEACHER.BURN_IN": burn_in}
         folders = ["--data", tmp_path, "--carla", tmp_path, "--output", tmp_path / "out"]
         monkeypatch.setattr(
             sys, "argv", list(map(str, ["", *folders, *options, "--", *as_overrides(settings)]))
@@ -53,7 +52,7 @@ def test_methods_share_their_controls_burn_in_and_the_table_resumes(table, tmp_p
 
 
 def test_mrt_has_a_row_for_each_claim(table):
-    rows, _ = table("--runs", "mrt_dinov2", "--targets", "night", "--ablations")
+    rows, _ = table("--runs", "mrt_dinov2", "--targets", "night", "--ablations", burn_in=0)
     assert [row[0] for row in rows] == ["mrt_dinov2", "mrt_dinov2_no_mae", "mrt_dinov2_no_retraining"]
 
 

@@ -170,7 +170,9 @@ def table(args: argparse.Namespace) -> str:
     rows: list[list[Any]] = []
     for seed in args.seeds:
         for run in args.runs:
-            switched = ablations(load_config(args.configs / f"{run}.yaml", args.opts)) if args.ablations else {}
+            switched = (
+                ablations(load_config(args.configs / f"{run}.yaml", args.opts)) if args.ablations else {}
+            )
             for ablation, settings in ({"": {}} | switched).items():
                 rows += Experiment(args, chosen, seed).rows(run, ablation, settings)
     return tabulate(rows, ["run", "target", "seed", "control", "adapted", "gain"], "pipe", floatfmt=".1f")
