@@ -113,6 +113,11 @@ def with_settings(cfg: CfgNode, settings: Mapping[str, Any], reason: str) -> Cfg
     return cfg
 
 
+def with_defaults(cfg: CfgNode, settings: Mapping[str, Any], reason: str) -> CfgNode:
+    """Like `with_settings`, but the keys that the user has given stay."""
+    return with_settings(cfg, {key: settings[key] for key in settings if key not in cfg.GIVEN_KEYS}, reason)
+
+
 def _with_lists(value: Any) -> Any:
     """A saved config has lists where the original had tuples."""
     return [_with_lists(item) for item in value] if isinstance(value, tuple | list) else value

@@ -4,7 +4,7 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from ..checkpoint.settings import SIZE_KEYS, with_settings
+from ..checkpoint.settings import SIZE_KEYS, with_defaults, with_settings
 from ..checkpoint.weight_files import Weights
 from ..config import lookup
 from ..data import Domains
@@ -37,9 +37,7 @@ def fitted_to_data(cfg: CfgNode, domains: Domains, weights: Weights | None) -> C
         (object_limits(cfg, domains), "for the source's fullest image"),
         (_effort(cfg, domains), "for images of this size"),
     ):
-        cfg = with_settings(
-            cfg, {key: settings[key] for key in settings if key not in cfg.GIVEN_KEYS}, reason
-        )
+        cfg = with_defaults(cfg, settings, reason)
     return cfg
 
 

@@ -11,7 +11,7 @@ from detectron2.utils.events import EventWriter
 
 from ..checkpoint.import_detectron2 import as_daod_model
 from ..checkpoint.saving import checkpoints
-from ..checkpoint.settings import detector_name, same_detector, trained_detector, with_settings
+from ..checkpoint.settings import detector_name, same_detector, trained_detector, with_defaults
 from ..config import as_overrides
 from ..config.class_names import Classes, Renames, with_class_overrides
 from ..data import load_domains
@@ -135,11 +135,7 @@ def _without_burn_in(start: Start, cfg: CfgNode) -> CfgNode:
         settings = {key: start.weights.config[key] for key in settings}
     elif set(map(class_key, cfg.DATASETS.CLASSES)) - set(map(class_key, start.classes)):
         return cfg
-    return _with_defaults(cfg, settings, "since the model is trained")
-
-
-def _with_defaults(cfg: CfgNode, settings: dict[str, Any], reason: str) -> CfgNode:
-    return with_settings(cfg, {key: settings[key] for key in settings if key not in cfg.GIVEN_KEYS}, reason)
+    return with_defaults(cfg, settings, "since the model is trained")
 
 
 def _method_for(start: Start, cfg: CfgNode, overrides: Sequence[Any]) -> str:
@@ -172,4 +168,4 @@ def _with_classes_of(start: Start, cfg: CfgNode) -> CfgNode:
         "DATASETS.CLASSES": saved["DATASETS.CLASSES"] if start.checkpoint else start.classes,
         "DATASETS.RENAME": saved["DATASETS.RENAME"],
     }
-    return _with_defaults(cfg, kept, "as in the model")
+    return with_defaults(cfg, kept, "as in the model")
