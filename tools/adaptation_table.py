@@ -170,10 +170,10 @@ def table(args: argparse.Namespace) -> str:
     rows: list[list[Any]] = []
     for seed in args.seeds:
         for run in args.runs:
-            switched = (
-                ablations(load_config(args.configs / f"{run}.yaml", args.opts)) if args.ablations else {}
-            )
-            for ablation, settings in ({"": {}} | switched).items():
+            variants: dict[str, dict[str, Any]] = {"": {}}
+            if args.ablations:
+                variants |= ablations(load_config(args.configs / f"{run}.yaml", args.opts))
+            for ablation, settings in variants.items():
                 rows += Experiment(args, chosen, seed).rows(run, ablation, settings)
     return tabulate(rows, ["run", "target", "seed", "control", "adapted", "gain"], "pipe", floatfmt=".1f")
 
