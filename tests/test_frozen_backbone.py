@@ -12,7 +12,9 @@ from daod import DaodError, load_config
 from daod.config import as_overrides
 from daod.data.images import read_image
 from daod.methods import build_detector
+from daod.methods.edges import ignoring_cut
 from daod.modeling import DINOv2
+from daod.structures import Labels
 
 SMALL = {
     "MODEL.WEIGHTS": "",
@@ -67,6 +69,15 @@ def test_a_mask_hides_exactly_its_cells_from_the_neck():
     assert_identical(features.grad[0].any(0), cells)
 
 
+def test_a_pseudo_label_at_any_edge_of_its_view_is_ignored():
+    boxes = torch.tensor(
+        [[3, 20, 30, 40], [40, 1, 60, 20], [170, 20, 197, 40], [80, 80, 99, 105], [5, 50, 195, 70]]
+    )
+    labels = ignoring_cut(Labels.pad([boxes], [torch.zeros(5)]), torch.tensor([[100, 200]]))
+    assert labels.boxes[labels.valid].tolist() == boxes[4:].tolist()
+    assert labels.ignores(boxes.float()).tolist() == [[True, True, True, True, False]]
+
+
 def test_a_resnets_levels_are_refused():
     with pytest.raises(DaodError, match=r"must be among \['p3', 'p4', 'p5'\], not \['p2'\]"):
         build_detector(on_dinov2("soccer")({"MODEL.RPN.IN_FEATURES": ["p2", "p3", "p4"]}))
@@ -92,7 +103,7 @@ def test_each_view_is_encoded_once_and_a_run_resumes_exactly(run_config, method,
     cfg = run_config({"DATASETS.TEST": ()}, base=on_dinov2(method))
     whole = finished(cfg)
     assert len(encoded) <= 4 + 2
-    assert whole.inputs[0].target.labels.valid.any()
+    assert whole.inputs[0].target.labels.ignored.any()
 
     model = Path(cfg.OUTPUT_DIR, "model_final.pth")
     file = whole.domains.source[0].files[0]

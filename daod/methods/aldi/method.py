@@ -14,6 +14,7 @@ from torch import Tensor
 from ...config.checks import require_even_split
 from ...modeling.rcnn import PaddedRCNN
 from ...structures import Batch, Labels
+from ..edges import ignoring_cut
 from ..masking import Masking
 from ..method import Method, Stage, StepInputs
 from ..weighting import weighted_losses, weights_by_loss
@@ -57,6 +58,7 @@ class ALDI(Method):
         pseudo_threshold: the least score of the detections that steer the sampling of anchors and ROIs.
         min_positives: the least number that an image's RPN box loss is divided by.
         burn_in_batch: source images per step of the burn-in.
+        on_views: whether the target comes as views, whose edges cut objects.
         loss_weights: by loss name, after the burn-in.
     """
 
@@ -75,6 +77,7 @@ class ALDI(Method):
         pseudo_threshold: float,
         min_positives: int,
         burn_in_batch: int,
+        on_views: bool,
         loss_weights: dict[str, float],
     ) -> None:
         super().__init__(detector=detector)
@@ -83,6 +86,7 @@ class ALDI(Method):
         self.pseudo_threshold = pseudo_threshold
         self.min_positives = min_positives
         self.burn_in_batch = burn_in_batch
+        self.on_views = on_views
         self.loss_weights = loss_weights
 
     @classmethod
@@ -96,6 +100,7 @@ class ALDI(Method):
             "pseudo_threshold": aldi.PSEUDO_THRESHOLD,
             "min_positives": aldi.MIN_POSITIVES,
             "burn_in_batch": aldi.BURN_IN_IMS_PER_BATCH or cfg.SOLVER.IMS_PER_BATCH,
+            "on_views": cfg.INPUT.VIEWS.ENABLED,
             "loss_weights": weights_by_loss(aldi.LOSS_WEIGHTS, _LOSSES),
         }
 
@@ -113,6 +118,8 @@ class ALDI(Method):
         features = teacher.features(teacher.pixels(target.images, target.sizes))
         anchors = teacher.proposal_generator.predict(features)
         found = teacher.detections_from(features, anchors, target.sizes, self.pseudo_threshold)
+        if self.on_views:
+            found = ignoring_cut(found, target.sizes)
         return _Teaching(**vars(found.hardened()), outputs=(features, anchors))
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from ...modeling.detector import in_format
 from ...modeling.rcnn import PaddedRCNN
 from ...modeling.rcnn.rpn import Proposals
 from ...structures import Batch, Labels
+from ..edges import ignoring_cut
 from ..masking import Masking
 from ..method import Method, Stage, StepInputs
 from ..mrt.thresholds import Thresholds, ThresholdUpdate
@@ -52,6 +53,7 @@ class SOCCER(Method):
         loss_weights: by loss name. A part whose weights are all zero is not run.
         pseudo_threshold: δ, the least score of a pseudo label.
         class_thresholds: each class's own δ, up to `pseudo_threshold`, and the scores to ignore; if any.
+        on_views: whether the target comes as views, whose edges cut objects.
         inter_iou: τ, the overlap at which two views' detections form an Inter-CCR pair.
         inter_detections: how many detections per view may be paired.
         inter_background: whether those whose best class is the background are among them.
@@ -74,6 +76,7 @@ class SOCCER(Method):
         loss_weights: dict[str, float],
         pseudo_threshold: float,
         class_thresholds: Thresholds | None,
+        on_views: bool,
         inter_iou: float,
         inter_detections: int,
         inter_background: bool,
@@ -86,6 +89,7 @@ class SOCCER(Method):
         self.masking = masking
         self.pseudo_threshold = pseudo_threshold
         self.class_thresholds = class_thresholds
+        self.on_views = on_views
         self.inter_iou = inter_iou
         self.inter_detections = inter_detections
         self.inter_background = inter_background
@@ -121,6 +125,7 @@ class SOCCER(Method):
             "loss_weights": weights_by_loss(soccer.LOSS_WEIGHTS, _LOSSES),
             "pseudo_threshold": soccer.PSEUDO_THRESHOLD,
             "class_thresholds": _class_thresholds(soccer, roi_heads.num_classes),
+            "on_views": cfg.INPUT.VIEWS.ENABLED,
             "inter_iou": soccer.INTER_IOU,
             "inter_detections": soccer.INTER_DETECTIONS,
             "inter_background": soccer.INTER_BACKGROUND,
@@ -147,8 +152,10 @@ class SOCCER(Method):
 
     def pseudo_labels(self, teacher: PaddedRCNN, target: Batch) -> Labels:
         if self.class_thresholds is None:
-            return teacher.detections(target.images, target.sizes, self.pseudo_threshold)
-        return self.class_thresholds.pseudo_labels(teacher.detections(target.images, target.sizes))
+            labels = teacher.detections(target.images, target.sizes, self.pseudo_threshold)
+        else:
+            labels = self.class_thresholds.pseudo_labels(teacher.detections(target.images, target.sizes))
+        return ignoring_cut(labels, target.sizes) if self.on_views else labels
 
     def target_views(self, target: Batch) -> dict[str, Tensor]:
         mean = in_format(self.detector.pixel_mean, self.detector.input_format).byte()
