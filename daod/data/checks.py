@@ -1,7 +1,8 @@
 """Checks of a dataset against its image files."""
 
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -54,3 +55,8 @@ def spread_sample(dataset: Dataset, images: int) -> Dataset:
     sample = evenly_spaced(dataset, images)
     broken = {problem.file for problem in fully_checked(sample).problems if problem.fatal}
     return sample.select_images(set(sample.files) - broken)
+
+
+def spread_samples(datasets: Sequence[Dataset], images: int) -> list[Dataset]:
+    """About that many images in all, equally from each set."""
+    return [spread_sample(dataset, math.ceil(images / len(datasets))) for dataset in datasets]

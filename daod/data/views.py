@@ -102,7 +102,7 @@ class ViewStream(Stream):
         name = content_key(self.styled_key if self._is_styled(number) else self.plain_key, number)
         if cached := self.cache.get(name):
             arrays = {field: cached[field].numpy() for field in _CACHED_FIELDS if field in cached}
-            return Example(**arrays, key=key, skipped=[])
+            return Example(**arrays, key=key, skipped=[], origin=None)
         view = self._view(number, key)
         if not view.skipped:  # so that each run is told of a bad image
             arrays = {field: getattr(view, field) for field in _CACHED_FIELDS}

@@ -14,12 +14,13 @@ from detectron2.utils import comm
 
 from ..checkpoint.saving import save_atomically
 from ..data import Dataset
+from ..data.checks import spread_samples
 from ..evaluation.agreement import agreement
 from ..modeling import BatchPredictor
 from ..report.fall import FALL_FILE, Fall
 from .hooks import is_due
 from .testing import score_detectors
-from .threshold import set_threshold, spread_samples
+from .threshold import set_threshold
 
 logger = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ import torch
 from detectron2.engine import HookBase
 
 from ..data import Dataset
+from ..data.checks import spread_samples
 from ..errors import DaodError
 from ..evaluation.detections import detect, labelled_with
 from ..methods.soft_labels import with_earlier_boxes
 from ..modeling import BatchPredictor
-from .threshold import spread_samples
 
 logger = logging.getLogger(__name__)
 

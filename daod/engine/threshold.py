@@ -2,13 +2,12 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from typing import Any
 
 from detectron2.engine import HookBase
 
 from ..data import Dataset
-from ..data.checks import spread_sample
+from ..data.checks import spread_samples
 from ..data.dataset import boxes_per_image
 from ..evaluation.detections import detect, labelled_with
 from ..evaluation.f1 import F1Curve, recommended_threshold
@@ -58,8 +57,3 @@ def _labelled_samples(trainer: Any) -> list[Dataset]:
             kept = found[found[:, 2] >= trainer.labeller.model.threshold]
             samples.append(labelled_with(sample, kept, domains.classes))
     return samples
-
-
-def spread_samples(datasets: Sequence[Dataset], images: int) -> list[Dataset]:
-    """About that many images in all, equally from each set."""
-    return [spread_sample(dataset, math.ceil(images / len(datasets))) for dataset in datasets]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..checkpoint.settings import with_settings
+from ..checkpoint.settings import with_defaults
 from ..config import as_overrides
 from ..config.class_names import Classes, Renames, with_class_overrides
 from ..data import load_domains
@@ -86,7 +86,7 @@ def distill(
 def _with_classes_of(teacher: Labeller, cfg: CfgNode) -> CfgNode:
     """The student has the teacher's classes or some of them, and the labels' names can only move to those."""
     kept = {"DATASETS.CLASSES": teacher.model.classes, "DATASETS.RENAME": teacher.model.cfg.DATASETS.RENAME}
-    cfg = with_settings(cfg, {key: kept[key] for key in kept if key not in cfg.GIVEN_KEYS}, "as the teacher")
+    cfg = with_defaults(cfg, kept, "as the teacher")
     teacher.require_classes(cfg.DATASETS.CLASSES)
     if "DATASETS.RENAME" in cfg.GIVEN_KEYS:
         teacher.require_classes([new for _, new in cfg.DATASETS.RENAME])

@@ -1,13 +1,11 @@
 """Pulling a student's features towards those of a frozen DINOv2."""
 
-import math
-
 from detectron2.engine import HookBase
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...data.checks import spread_sample
+from ...data.checks import spread_samples
 from ...structures import Batch, masked_mean
 from .features import DinoFeatures
 
@@ -53,8 +51,7 @@ class PrepareFeatures(HookBase):
         if trainer.start_iter == trainer.max_iter:
             return
         targets = trainer.domains.target
-        wanted = math.ceil(trainer.cfg.TEACHER.LABELLED_IMAGES / len(targets))
-        samples = [spread_sample(target, wanted) for target in targets]
+        samples = spread_samples(targets, trainer.cfg.TEACHER.LABELLED_IMAGES)
         with trainer.labeller.cached_features():
             self.dino_features.fit(trainer.labeller.model.cfg, samples)
             if self.stores:
