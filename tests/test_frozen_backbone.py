@@ -103,7 +103,8 @@ def test_each_view_is_encoded_once_and_a_run_resumes_exactly(run_config, method,
     cfg = run_config({"DATASETS.TEST": ()}, base=on_dinov2(method))
     whole = finished(cfg)
     assert len(encoded) <= 4 + 2
-    assert whole.inputs[0].target.labels.ignored.any()
+    labels = whole.inputs[0].target.labels
+    assert labels.valid.any() if method == "mrt" else labels.ignored.any()
 
     model = Path(cfg.OUTPUT_DIR, "model_final.pth")
     file = whole.domains.source[0].files[0]

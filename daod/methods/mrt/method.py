@@ -13,7 +13,6 @@ from ...errors import DaodError
 from ...modeling.detr import DeformableDETR
 from ...modeling.detr.pyramid import Pyramid
 from ...structures import Batch, Labels
-from ..edges import ignoring_cut
 from ..method import Method, Stage, StepInputs, detector_config
 from ..weighting import weighted_losses, weights_by_loss
 from .autoencoder import MaskedAutoencoder
@@ -44,7 +43,6 @@ class MRT(Method):
         thresholds: each class's least score for a pseudo label; they move if `dynamic_thresholds`.
         retraining: the hook that resets parts of the student, if any.
         pseudo_nms_iou: the overlap above which the worse of two pseudo labels is dropped.
-        on_views: whether the target comes as views, whose edges cut objects.
         loss_weights: by loss name. A discriminator whose weight is zero is not run.
     """
 
@@ -67,7 +65,6 @@ class MRT(Method):
         dynamic_thresholds: bool,
         retraining: SelectiveRetraining | None,
         pseudo_nms_iou: float,
-        on_views: bool,
         loss_weights: dict[str, float],
     ) -> None:
         super().__init__(detector=detector)
@@ -79,7 +76,6 @@ class MRT(Method):
         self.thresholds = thresholds
         self.dynamic_thresholds = dynamic_thresholds
         self.pseudo_nms_iou = pseudo_nms_iou
-        self.on_views = on_views
         self.loss_weights = {name: weight for name, weight in loss_weights.items() if weight}
 
     @classmethod
@@ -115,7 +111,6 @@ class MRT(Method):
             "dynamic_thresholds": delta.DYNAMIC,
             "retraining": retraining if retrain.PERIOD else None,
             "pseudo_nms_iou": mrt.PSEUDO_NMS_IOU,
-            "on_views": cfg.INPUT.VIEWS.ENABLED,
             "loss_weights": weights_by_loss(mrt.LOSS_WEIGHTS, _LOSSES),
         }
 
@@ -131,8 +126,7 @@ class MRT(Method):
         return self.schedule.mae_weight(step)
 
     def pseudo_labels(self, teacher: DeformableDETR, target: Batch) -> Labels:
-        labels = self.thresholds.select(*teacher.detect(target.images, target.sizes), self.pseudo_nms_iou)
-        return ignoring_cut(labels, target.sizes) if self.on_views else labels
+        return self.thresholds.select(*teacher.detect(target.images, target.sizes), self.pseudo_nms_iou)
 
     def losses(self, inputs: StepInputs) -> dict[str, Tensor]:
         batches = [inputs.source] if inputs.target is None else [inputs.source, inputs.target]
