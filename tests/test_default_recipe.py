@@ -117,7 +117,7 @@ def plan(datasets, monkeypatch):
         boxes = np.tile([0, 0, box, box], (len(source.boxes), 1))
         source = replace(source, files=[""] * images, sizes=np.tile(size, (images, 1)), boxes=boxes)
         own = replace(domains, source=[source], target=[source])
-        cfg = load_config(starting_config("default", "cpu"), ["MODEL.DEVICE", "cpu"])
+        cfg = load_config(starting_config("default", "cpu"), ["MODEL.DEVICE", "cpu", "DATASETS.TRAIN", "day"])
         cfg.merge_from_list(as_overrides(choices(cfg, RECIPES["default"], own, {}, minutes)))
         return cfg, own
 
