@@ -26,7 +26,9 @@ def replayed_and_plain(config):
         graph_emulation.install(patch)
         patch.setattr("daod.layers.replay._RUNS_BEFORE_RECORDING", 1 + comm.get_rank())
         for on in (True, False):
-            trainer = build_trainer(config(f"graphs_{on}", {"MODEL.CUDA_GRAPHS": on}))
+            trainer = build_trainer(
+                config(f"graphs_{on}", {"MODEL.CUDA_GRAPHS": on, "SELF_TRAINING.ROUNDS": 1})
+            )
             trainer.train()
             states.append(snapshot(trainer.student))
         synchronised = step_replays(config("unused"), [torch.nn.SyncBatchNorm(1)])
