@@ -22,13 +22,12 @@ from daod.engine.run import build_trainer
 def replayed_and_plain(config):
     """The ranks record at different steps, as they do if their images differ in shape."""
     states = []
+    recurring = {"SELF_TRAINING.ROUNDS": 1, "INPUT.VIEWS.TARGET_SCALES": ()}  # few shapes of labels
     with pytest.MonkeyPatch.context() as patch:
         graph_emulation.install(patch)
         patch.setattr("daod.layers.replay._RUNS_BEFORE_RECORDING", 1 + comm.get_rank())
         for on in (True, False):
-            trainer = build_trainer(
-                config(f"graphs_{on}", {"MODEL.CUDA_GRAPHS": on, "SELF_TRAINING.ROUNDS": 1})
-            )
+            trainer = build_trainer(config(f"graphs_{on}", recurring | {"MODEL.CUDA_GRAPHS": on}))
             trainer.train()
             states.append(snapshot(trainer.student))
         synchronised = step_replays(config("unused"), [torch.nn.SyncBatchNorm(1)])
