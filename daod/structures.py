@@ -214,9 +214,12 @@ def inside(sizes: Tensor, height: int, width: int, starts: Tensor | None = None)
     return spans[0][:, None, :, None] & spans[1][:, None, None, :]
 
 
-def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
-    """[B]: each image's mean of `values` [B, S] over its valid slots, or 0 if it has none."""
-    return (values * valid).sum(1) / valid.sum(1).clamp(min=1)
+def masked_mean(values: Tensor, valid: Tensor, least: int = 1) -> Tensor:
+    """[B]: each image's mean of `values` [B, S] over its valid slots, or 0 if it has none.
+
+    The sum is divided by `least` if there are fewer, so that one stray term does not weigh as a full image.
+    """
+    return (values * valid).sum(1) / valid.sum(1).clamp(min=least)
 
 
 def round_up(value: int, multiple: int) -> int:

@@ -11,6 +11,7 @@ from PIL import Image
 from ..structures import Batch, Labels
 from .dataset import Dataset
 from .origins import Origin
+from .regions import areas, clipped
 
 IGNORED = -1  # as a class
 LIKELY = 0.5  # the score from which a model's label is taken for an object
@@ -18,10 +19,6 @@ _LEAST_VISIBLE = 0.3  # of a box's area. What is cut further is ignored
 _LEAST_AREA = 25  # in a view's pixels
 _MOST_HIDDEN = 0.6  # of a box's area, by a pasted neighbour
 _MOST_NEIGHBOURS = 3  # on each side
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
 
 
 @dataclass(frozen=True)
@@ -80,11 +77,11 @@ class Scene:
         corners = np.array([(column, row) for row in range(down) for column in range(across)]) * self.extent
         inside = self.boxes.clip(0, np.tile(self.extent, 2))
         boxes = (inside + np.tile(corners, 2)[:, None]).clip(0, side)  # [tiles, n, 4]
-        areas = _areas(boxes)
-        is_whole = (areas >= _LEAST_VISIBLE * _areas(self.boxes)) & (areas >= _LEAST_AREA)
+        shown = areas(boxes)
+        is_whole = (shown >= _LEAST_VISIBLE * areas(self.boxes)) & (shown >= _LEAST_AREA)
         classes = np.where(is_whole, self.classes, IGNORED)
         pixels = np.tile(self.pixels, (down, across, 1))[:side, :side]
-        kept = (areas > 0) & (is_whole | (self.scores >= LIKELY))
+        kept = (shown > 0) & (is_whole | (self.scores >= LIKELY))
         scores = np.broadcast_to(self.scores, kept.shape)
         return Scene(pixels, boxes[kept], classes[kept], scores[kept], self.origin)
 
@@ -132,8 +129,7 @@ def _place_beside(last: np.ndarray, box: np.ndarray, direction: int, rng: np.ran
 def _has_room(scene: Scene, place: np.ndarray) -> bool:
     if (place[2:] - place[:2]).min() < 3 or (place[:2] < 0).any() or (place[2:] > scene.extent).any():
         return False
-    common = np.hstack([np.maximum(scene.boxes[:, :2], place[:2]), np.minimum(scene.boxes[:, 2:], place[2:])])
-    return bool((_areas(common) <= _MOST_HIDDEN * _areas(scene.boxes)).all())
+    return bool((areas(clipped(scene.boxes, place)) <= _MOST_HIDDEN * areas(scene.boxes)).all())
 
 
 def _pasted(scene: Scene, patch: np.ndarray, place: np.ndarray, kind: int) -> Scene:

@@ -18,6 +18,7 @@ from .augment import Photometric
 from .cache import TensorCache, content_key
 from .dataset import Dataset
 from .fingerprints import image_fingerprints
+from .scaling import scales
 from .scenes import IGNORED, LIKELY, Donor, Scene, with_neighbours
 from .streams import MAX_ATTEMPTS, SOURCE, TARGET, Example, Stream, augmentation_settings, shuffled
 from .style import restyled
@@ -180,8 +181,7 @@ class ViewStream(Stream):
 
     def _scale(self, scene: Scene, anchor: np.ndarray | None, rng: np.random.Generator) -> float:
         """The factor on the image's own size."""
-        short, long = self.settings.test_size
-        at_test = min(short / scene.extent.min(), long / scene.extent.max()) if short else 1.0
+        at_test = scales(scene.extent[None], *self.settings.test_size)[0]
         scale = at_test * _log_uniform(rng, self.settings.scales)
         if anchor is not None and rng.random() < self.settings.shrink_prob:
             shrunken = _log_uniform(rng, _SHRUNKEN_SIDES) / np.sqrt((anchor[2:] - anchor[:2]).prod())

@@ -12,6 +12,7 @@ from ..checkpoint.weight_files import own_weights
 from ..config import as_overrides, lookup
 from ..data import Dataset
 from ..data.cache import FeatureCache, TensorCache, content_key
+from ..data.class_matching import absent
 from ..data.dataset import class_key
 from ..errors import DaodError, some_of
 from ..evaluation import Score
@@ -52,8 +53,7 @@ class Labeller:
 
     def require_classes(self, classes: Sequence[str]) -> None:
         """The objects of a class that it cannot label would be taught as background."""
-        known = {class_key(name) for name in self.model.classes}
-        if unknown := [name for name in classes if class_key(name) not in known]:
+        if unknown := absent(classes, self.model.classes):
             raise DaodError(
                 f"{self.weights.origin} cannot label {some_of(unknown)}: it knows only "
                 f"{some_of(self.model.classes, 30)}, and a student can have no other classes"

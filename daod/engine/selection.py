@@ -52,8 +52,6 @@ class TeacherSelection(HookBase):
 
     def after_step(self) -> None:
         trainer = self.trainer
-        if trainer.labeller:  # the run has no teacher of its own
-            return
         steps = trainer.iter + 1
         if trainer.stage.is_taught:
             due = is_due(trainer.iter, self.period) or steps == trainer.max_iter

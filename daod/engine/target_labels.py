@@ -1,6 +1,7 @@
 """Labelling the target for a stage that trains on those labels."""
 
 import logging
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class TargetLabels(HookBase):
             return
         if trainer.labeller and self.labels:
             return
-        samples = self._samples()
+        samples = self._samples
         kept = [trainer.student.fixed_labels(torch.from_numpy(self._detect(sample))) for sample in samples]
         if trainer.labeller and not any(map(len, kept)):
             raise DaodError(
@@ -57,13 +58,15 @@ class TargetLabels(HookBase):
         predictor = BatchPredictor(trainer.cfg, trainer.teacher, trainer.half_dtype)
         return detect(trainer.cfg, predictor, sample, "Labelling the target")
 
+    @cached_property
     def _samples(self) -> list[Dataset]:
+        """Choosing them decodes each image."""
         return spread_samples(self.trainer.domains.target, self.trainer.cfg.TEACHER.LABELLED_IMAGES)
 
     def datasets(self) -> list[Dataset]:
         """The labelled images of each target set."""
         classes = self.trainer.domains.classes
-        pairs = zip(self._samples(), self.labels["detections"], strict=True)
+        pairs = zip(self._samples, self.labels["detections"], strict=True)
         return [labelled_with(sample, rows.numpy(), classes) for sample, rows in pairs]
 
     def state_dict(self) -> dict[str, Any]:

@@ -126,6 +126,7 @@ class Trainer(TrainerBase):
     def build_hooks(self) -> list[HookBase | None]:
         cfg = self.cfg
         main = comm.is_main_process()
+        scores_teacher = cfg.TEACHER.SCORE_IMAGES and self.domains.source and not self.labeller
         return [
             IterationTimer(),
             hooks.FeatureCaching(),
@@ -136,7 +137,7 @@ class Trainer(TrainerBase):
             self._target_labels,
             monitoring.PseudoLabelCounts(),
             monitoring.Pictures(cfg.VIS_PERIOD) if main and cfg.VIS_PERIOD > 0 else None,
-            TeacherSelection(cfg) if cfg.TEACHER.SCORE_IMAGES and self.domains.source else None,
+            TeacherSelection(cfg) if scores_teacher else None,
             OwnThreshold(),
             hooks.Checkpoints(cfg.SOLVER.CHECKPOINT_PERIOD) if main else None,
             hooks.Evaluation(cfg.TEST.EVAL_PERIOD),

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from ..checkpoint.trained_size import IMAGE_SIZE, trained_size
 from ..checkpoint.weight_files import own_weights
 from ..data.loader import TestView
+from ..data.regions import areas
 from ..data.scaling import NATIVE, scales
 from ..errors import DaodError
 from ..modeling import BatchPredictor
@@ -19,7 +20,7 @@ from .model import ModelFile
 from .seams import merged
 from .sources import Picture, Source, pixel_count, pixels_of, snapshot
 from .threads import PIXELS_IN_HAND, in_threads
-from .tiles import Tiles, areas
+from .tiles import Tiles
 
 Example = dict[str, Any]  # a Detectron2 model's input
 LEAST_SIDE = 4  # a thinner image shows no object, and has no detections

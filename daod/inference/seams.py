@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from .tiles import Tiles, areas, clipped
+from ..data.regions import areas, clipped
+from .tiles import Tiles
 
 # As shares of a tile's shorter side: how near to a seam a box counts as cut, and how much farther from
 # its seams another tile must see a box to be left to report it.

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from ..data.regions import areas, clipped
+
 _OVERLAP = 0.2  # of a tile's side, at least
 _MOST_ZOOM_STEP = 4.5  # between one layer of tiles and the next
 
@@ -71,12 +73,3 @@ class Tiles:
 def _starts(length: int, side: int) -> list[int]:
     count = math.ceil((length - side) / (side * (1 - _OVERLAP))) + 1
     return np.linspace(0, length - side, count).round().astype(int).tolist()
-
-
-def areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
-
-
-def clipped(boxes: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    starts = np.maximum(boxes[..., :2], regions[..., :2])
-    return np.concatenate([starts, np.minimum(boxes[..., 2:], regions[..., 2:])], -1)

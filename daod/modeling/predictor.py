@@ -36,7 +36,6 @@ class BatchPredictor:
         if half_dtype is None and is_mixed:
             half_dtype = autocast_dtype(self.device)
         self.half_dtype = half_dtype
-        self.usual_threshold = detector.usual_threshold
         capturable = first_uncapturable_class(detector.modules()) is None
         self.replays = Replays(self.device, cfg.MODEL.CUDA_GRAPHS and capturable)
 

@@ -15,14 +15,14 @@ from ..checkpoint.settings import detector_name, same_detector, trained_detector
 from ..config import as_overrides
 from ..config.class_names import Classes, Renames, with_class_overrides
 from ..data import load_domains
-from ..data.dataset import class_key
+from ..data.class_matching import absent
 from ..data.streams import LABELLED_TARGET
 from ..distributed import from_first_rank
 from ..engine.launch import launch
 from ..engine.output import open_run
 from ..engine.run import Start, read_start
 from ..errors import DaodError
-from .catalog import DEFAULT, FASTER_RCNN, RECIPES, recipe_for, usual_config
+from .catalog import DEFAULT, FASTER_RCNN, RECIPES, has_dinov2, recipe_for, usual_config
 from .running import Datasets, RunResult, entries, planned, recipe_config, run_settings, train_planned
 from .source_free import SOURCE_FREE, source_free_recipe
 from .summary import print_plan
@@ -133,16 +133,15 @@ def _without_burn_in(start: Start, cfg: CfgNode) -> CfgNode:
     settings = {"TEACHER.BURN_IN": 0.0, "MRT.STAGES.EPOCHS": (0, *cfg.MRT.STAGES.EPOCHS[1:])}
     if start.checkpoint and start.weights:
         settings = {key: start.weights.config[key] for key in settings}
-    elif set(map(class_key, cfg.DATASETS.CLASSES)) - set(map(class_key, start.classes)):
+    elif absent(cfg.DATASETS.CLASSES, start.classes):
         return cfg
     return with_defaults(cfg, settings, "since the model is trained")
 
 
 def _method_for(start: Start, cfg: CfgNode, overrides: Sequence[Any]) -> str:
     """The first recipe for the kind of detector that the run starts from. The default trains no backbone."""
-    is_dinov2 = start.weights and start.weights.config.get("MODEL.BACKBONE.NAME") == "DINOv2"
     detector = trained_detector(start.weights) if start.weights else None
-    if is_dinov2 and detector in (None, detector_name(cfg)):
+    if has_dinov2(start.weights) and detector in (None, detector_name(cfg)):
         return DEFAULT
     if not cfg.DATASETS.TRAIN:
         return SOURCE_FREE

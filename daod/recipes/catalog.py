@@ -59,12 +59,15 @@ def usual_config(method: str) -> str:
     return _ON_DINOV2.get(method, method)
 
 
+def has_dinov2(weights: Weights | None) -> bool:
+    return weights is not None and weights.config.get("MODEL.BACKBONE.NAME") == "DINOv2"
+
+
 def recipe_for(method: str, weights: Weights | None) -> tuple[str, tuple[Step, ...]]:
     """The name of the config and the planning steps for a method, on the backbone of these weights."""
-    is_dinov2 = weights is not None and weights.config.get("MODEL.BACKBONE.NAME") == "DINOv2"
-    if is_dinov2 and method == FASTER_RCNN:  # which is ALDI++ with other augmentation of the pixels
+    if has_dinov2(weights) and method == FASTER_RCNN:  # which is ALDI++ with other augmentation of the pixels
         method = "aldi"
-    if is_dinov2 and method in _ON_DINOV2:
+    if has_dinov2(weights) and method in _ON_DINOV2:
         return _ON_DINOV2[method], (choose_test_size, choose_limits, _choose_rate_drops)
     return method, RECIPES[method]
 

@@ -8,7 +8,6 @@ from ...modeling.rcnn.roi_heads import BoxOutputs
 from ...modeling.rcnn.rpn import AnchorOutputs
 from ...modeling.rcnn.sampling import Samples
 from ...structures import masked_mean
-from ..weighting import floored_mean
 
 
 def anchor_distillation(
@@ -23,7 +22,7 @@ def anchor_distillation(
     distances = (deltas - taught_deltas).abs().mean(-1)
     return {
         "loss_distill_rpn_cls": masked_mean(objectness, samples.valid).mean(),
-        "loss_distill_rpn_loc": floored_mean(distances, samples.positive, min_positives).mean(),
+        "loss_distill_rpn_loc": masked_mean(distances, samples.positive, min_positives).mean(),
     }
 
 

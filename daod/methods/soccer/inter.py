@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from ...layers import boxes as box_ops
 from ...modeling.rcnn import PaddedROIHeads
 from ...modeling.rcnn.rpn import Proposals
-from ...structures import Labels, Rows
-from ..weighting import floored_mean
+from ...structures import Labels, Rows, masked_mean
 from .huber import MovingHuber
 
 
@@ -115,4 +114,4 @@ def inter_losses(
         "loss_inter_cls": (taught_by(first, second) + taught_by(second, first)) / 2,
         "loss_inter_reg": huber(errors, paired).mean(-1),
     }
-    return {name: floored_mean(term, paired, min_pairs).mean() for name, term in terms.items()}
+    return {name: masked_mean(term, paired, min_pairs).mean() for name, term in terms.items()}
