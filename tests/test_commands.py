@@ -197,6 +197,6 @@ def test_the_benchmark_runs():
 
 
 def test_the_manual_names_every_key():
-    text = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    text = (ROOT / "docs/config.md").read_text()
     for key in dict(flatten(default_config())).keys() - dict(flatten(get_cfg())).keys():
         assert f"{key.rpartition('.')[2]}`" in text, key

@@ -56,7 +56,7 @@ def test_adapting_beats_the_source_alone_at_equal_steps(tmp_path, tiny_dinov2):
         daod.adapt(**sets, output=output, overrides=as_overrides(small | {"TEACHER.BURN_IN": burn_in}))
         results = json.loads((output / "inference/results.json").read_text())
         scores.append(results["teacher"]["test"]["metrics"]["AP50"])
-    assert scores[1] > scores[0] + 3
+    assert scores[1] > scores[0] + 5
     assert daod.evaluate(output / "model_final.pth", sets["val"]).metrics["AP50"] == pytest.approx(
         scores[1], abs=1.5
     )
