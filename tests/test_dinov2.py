@@ -16,7 +16,7 @@ from daod.checkpoint.weight_files import read_weights
 from daod.config import default_config
 from daod.data.cache import FeatureCache, TensorCache
 from daod.layers.precision import autocast_dtype
-from daod.layers.transformer import self_attention
+from daod.layers.transformer import frozen_linear, self_attention
 from daod.modeling.dinov2 import _windows
 
 needs_bf16 = pytest.mark.skipif(not autocast_dtype(torch.device("cpu")), reason="this CPU has no bf16")
@@ -86,6 +86,21 @@ def test_the_attention_kernel_follows_the_formula(images, tokens, heads, spread)
     with torch.autocast("cpu", torch.bfloat16):
         found = self_attention(qkv.flatten(2))
     torch.testing.assert_close(found.double(), expected, atol=0.01 * spread, rtol=0.01)
+
+
+@needs_bf16
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("gelu", [False, True])
+def test_a_frozen_layer_follows_its_weights_when_they_are_replaced(mode, gelu):
+    with mode():
+        layer = torch.nn.Linear(64, 96).requires_grad_(False)
+        inputs = torch.randn(2, 7, 64)
+        for _ in range(2):
+            layer.load_state_dict(torch.nn.Linear(64, 96).state_dict())
+            expected = F.gelu(layer(inputs)) if gelu else layer(inputs)
+            with torch.autocast("cpu", torch.bfloat16):
+                found = frozen_linear(layer, inputs, gelu)
+            torch.testing.assert_close(found.float(), expected, atol=0.02, rtol=0.02)
 
 
 def test_features_are_computed_once_for_each_content_size_and_weights(tmp_path):

@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from . import native
 from .precision import autocast_dtype, half_type
 
 HEAD_WIDTH = 64
+
+_USUAL_TOKENS = 576
+_PACKED_WEIGHTS = WeakTensorKeyDictionary()  # with the count of the weight's changes when it was packed
 
 
 def _takes_cpu_kernel(tensor: Tensor) -> bool:
@@ -28,9 +32,23 @@ def self_attention(qkv: Tensor) -> Tensor:
     return out
 
 
-def linear_gelu(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    """On a CPU in bf16, a GELU of its own would take twice as long as the matrix product."""
+def frozen_linear(layer: nn.Linear, inputs: Tensor, gelu: bool = False) -> Tensor:
+    """`layer(inputs)`, and then a GELU if asked for.
+
+    On a CPU in bf16, a GELU of its own would take twice as long as the matrix product.
+    """
     if not _takes_cpu_kernel(inputs) or layer.weight.requires_grad:
-        return F.gelu(layer(inputs))
-    operands = (tensor.bfloat16() for tensor in (inputs, layer.weight, layer.bias))
-    return torch.ops.mkldnn._linear_pointwise(*operands, "gelu", [], "none")
+        return F.gelu(layer(inputs)) if gelu else layer(inputs)
+    operands = inputs.bfloat16(), _packed(layer.weight), layer.bias.bfloat16()
+    return torch.ops.mkldnn._linear_pointwise(*operands, "gelu" if gelu else "none", [], "none")
+
+
+def _packed(weight: Tensor) -> Tensor:
+    """In bf16 and in oneDNN's layout. Converting it for each view would cost a quarter of the product."""
+    if weight.is_inference():  # which does not count its changes
+        return weight.bfloat16()
+    version, packed = _PACKED_WEIGHTS.get(weight, (None, None))
+    if version != weight._version:
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), _USUAL_TOKENS)
+        _PACKED_WEIGHTS[weight] = weight._version, packed
+    return packed

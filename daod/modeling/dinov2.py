@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from ..config.checks import require_at_least, require_between, require_length
 from ..errors import DaodError
-from ..layers.transformer import HEAD_WIDTH, linear_gelu, self_attention
+from ..layers.transformer import HEAD_WIDTH, frozen_linear, self_attention
 
 PATCH = 14
 _POSITIONS = 37  # along each side of the trained table
@@ -21,9 +21,11 @@ _MARGIN = 2  # patches of context that a window has beyond each seam
 
 def add_dino_config(cfg: CfgNode) -> None:
     dino = cfg.MODEL.DINO = CfgNode()
-    # DINOv2's weights set these three: small is 384 by 12, base 768 by 12 and large 1024 by 24.
+    # DINOv2's channels, which follow the weights: 384 for small, 768 for base and 1024 for large.
     dino.WIDTH = 384
+    # Its blocks, which follow the weights: 12, or 24 for large.
     dino.DEPTH = 12
+    # Its register tokens, which follow the weights.
     dino.REGISTERS = 0
     # The blocks whose outputs are stacked into the map "dino", as shares of the depth.
     dino.TAPS = (0.5, 0.75, 1.0)
@@ -54,8 +56,10 @@ class _Block(nn.Module):
         self.down = nn.Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = tokens + self.project(self_attention(self.qkv(self.norm1(tokens))))
-        return tokens + self.down(linear_gelu(self.up, self.norm2(tokens)))
+        attended = self_attention(frozen_linear(self.qkv, self.norm1(tokens)))
+        tokens = tokens + frozen_linear(self.project, attended)
+        hidden = frozen_linear(self.up, self.norm2(tokens), gelu=True)
+        return tokens + frozen_linear(self.down, hidden)
 
 
 def _windows(length: int, longest: int, device: torch.device) -> tuple[Tensor, Tensor]:
