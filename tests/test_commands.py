@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from detectron2.config import get_cfg
 from detectron2.engine import default_argument_parser
 from helpers import ROOT, SHARED, TINY, needs_shared
 
@@ -12,7 +11,7 @@ from daod import load_config
 from daod.cli import main
 from daod.cli.arguments import parse
 from daod.cli.arguments.training import METHODS
-from daod.config import as_overrides, default_config, flatten, validate
+from daod.config import as_overrides, validate
 from daod.recipes.catalog import RECIPES
 
 
@@ -194,9 +193,3 @@ def test_the_benchmark_runs():
     ]
     assert [row[2].split()[0] for row in rows[:2]] == ["daod", "Detectron2,"]
     assert 5 < float(rows[0][5]) < 40  # pseudo labels
-
-
-def test_the_manual_names_every_key():
-    text = (ROOT / "docs/config.md").read_text()
-    for key in dict(flatten(default_config())).keys() - dict(flatten(get_cfg())).keys():
-        assert f"{key.rpartition('.')[2]}`" in text, key

@@ -27,13 +27,18 @@ def registered_parts() -> list[Any]:
 
 
 def _add_trainer_config(cfg: CfgNode) -> None:
-    # Detectron2 defaults that daod changes.
-    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-    if torch.cuda.is_available():
-        cfg.DATALOADER.NUM_WORKERS = -1  # a machine's ranks share its cores
+    """The comment above each key is its entry in docs/config.md."""
+    has_gpu = torch.cuda.is_available()
+    # "cuda" if there is a GPU.
+    cfg.MODEL.DEVICE = "cuda" if has_gpu else "cpu"
+    # The loader's processes. With a GPU it is -1: a machine's ranks share most of its cores.
+    cfg.DATALOADER.NUM_WORKERS = -1 if has_gpu else cfg.DATALOADER.NUM_WORKERS
+    # Unlike in Detectron2, images without boxes are trained on.
     cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS = False
+    # Unlike in Detectron2, a batch may mix wide and tall images.
     cfg.DATALOADER.ASPECT_RATIO_GROUPING = False
-    cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"  # of all gradients together, not of each tensor
+    # Unlike in Detectron2, this is the norm of all gradients together, not of each tensor.
+    cfg.SOLVER.CLIP_GRADIENTS.CLIP_TYPE = "norm"
 
     # Keys that neither the weights nor the data may change. `load_config` adds those of KEY VALUE pairs
     # and of the user's own files.
@@ -43,7 +48,7 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # The meta-architecture that the method in MODEL.META_ARCHITECTURE trains. By default, its usual one.
     cfg.MODEL.DETECTOR = ""
 
-    # The unlabelled domain. Here and in TRAIN and TEST an entry is a registered name or a path.
+    # The unlabelled domain. Here and in DATASETS.TRAIN and TEST an entry is a registered name or a path.
     cfg.DATASETS.TARGET = ()
     # (stream name, entry) pairs: further labelled sets, for a method whose stages ask for those streams.
     # They take the target's batch size and augmentation.
@@ -77,7 +82,7 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.MODEL.CUDA_GRAPHS = True
 
     cfg.TEACHER = CfgNode()
-    # After each step: teacher = EMA * teacher + (1 - EMA) * student.
+    # After each step: teacher = EMA × teacher + (1 - EMA) × student.
     cfg.TEACHER.EMA = 0.9996
     # The share of SOLVER.MAX_ITER that trains on the source alone before the teacher is copied.
     cfg.TEACHER.BURN_IN = 0.0
@@ -97,19 +102,22 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     cfg.TEST.IMS_PER_BATCH = 4
     # Record scores, features and pictures before and after adaptation, and end with report.html.
     cfg.TEST.REPORT = True
-    # Test in mixed precision: on a GPU, and on a CPU that has bf16.
+    # Test in mixed precision on a GPU.
     cfg.TEST.AMP = True
+    # Test in mixed precision on a CPU that has bf16.
     cfg.TEST.CPU_AMP = False
 
-    # With INPUT.CROP.ENABLED: the share of images that is cropped, and short sides to resize to before.
+    # With INPUT.CROP.ENABLED, the share of images that is cropped.
     cfg.INPUT.CROP.PROB = 1.0
+    # The short sides that an image may be resized to before it is cropped.
     cfg.INPUT.CROP.MIN_SIZES = ()
 
-    # Train on small squares around objects. Of the other INPUT keys they follow the test size and the flip.
     views = cfg.INPUT.VIEWS = CfgNode()
+    # Train on small squares around objects. Of the other INPUT keys they follow the test size and the flip.
     views.ENABLED = False
-    # Their side in pixels, and the range of their scale, relative to the test size.
+    # A view's side in pixels.
     views.SIZE = 336
+    # The range of a view's scale, relative to the test size.
     views.SCALES = (0.7, 1.4)
     # The share of views that are shrunk further, until their object is small.
     views.SHRINK_PROB = 0.35
@@ -118,17 +126,22 @@ def _add_trainer_config(cfg: CfgNode) -> None:
     # The share of views of a sparse image whose object is given a row of pasted neighbours.
     views.NEIGHBOUR_PROB = 0.8
     # How many views recur, so that they and a frozen backbone's features can be cached. 0: each is new.
-    # A stage with fixed labels has its own views of the target.
     views.SOURCE_COUNT = 0
+    # The same for the target. Each stage with fixed labels has that many of its own.
     views.TARGET_COUNT = 0
 
     # The student's photometric augmentation in each domain. The teacher sees none.
     for domain in ("SOURCE_AUG", "TARGET_AUG"):
         aug = cfg.INPUT[domain] = CfgNode()
+        # The share of the student's images whose colours are jittered.
         aug.JITTER_PROB = 0.0
-        aug.JITTER = (0.4, 0.4, 0.4, 0.1)  # brightness, contrast, saturation, hue, as in torchvision
+        # By how much: brightness, contrast, saturation and hue, as in torchvision.
+        aug.JITTER = (0.4, 0.4, 0.4, 0.1)
+        # The share that is turned grey.
         aug.GREY_PROB = 0.0
+        # The share that is blurred.
         aug.BLUR_PROB = 0.0
-        aug.BLUR_SIGMA = (0.1, 2.0)  # range, in pixels
-    # Before that, this share of source images takes the colour, contrast and noise of a target image.
+        # The range of the blur's σ, in pixels.
+        aug.BLUR_SIGMA = (0.1, 2.0)
+    # The share of source images that first takes the colour, contrast and noise of a target image.
     cfg.INPUT.SOURCE_AUG.TARGET_STYLE_PROB = 0.0

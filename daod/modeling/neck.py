@@ -17,8 +17,9 @@ _STRIDES = {"p3": PATCH // 2, "p4": PATCH, "p5": 2 * PATCH}
 
 def add_neck_config(cfg: CfgNode) -> None:
     neck = cfg.MODEL.NECK = CfgNode()
-    # Channels inside the pyramid, and of each map that it gives.
+    # Channels inside the pyramid that Faster R-CNN and Deformable DETR put on DINOv2.
     neck.WIDTH = 128
+    # Channels of each map that it gives.
     neck.OUT_CHANNELS = 64
     # The share of the backbone's channels, and of its cells, that each training image loses.
     neck.DROPOUT = (0.3, 0.1)

@@ -18,15 +18,24 @@ def add_aldi_config(cfg: CfgNode) -> None:
     aldi.BURN_IN_IMS_PER_BATCH = 0
     # Rectangles of noise on the source: probability, least and most area, least and most aspect ratio.
     aldi.ERASURES = ((0.7, 0.05, 0.2, 0.3, 3.3), (0.5, 0.02, 0.2, 0.1, 6.0), (0.3, 0.02, 0.2, 0.05, 8.0))
-    # Black patches on the target: their side in pixels (each image draws one), and their share.
+
     aldi.MASK = CfgNode()
+    # The side of the black patches on the target, in pixels. With several sizes, each image draws one.
     aldi.MASK.PATCH_SIZES = (32,)
+    # The share of patches that is hidden.
     aldi.MASK.RATIO = 0.5
 
-    # After the burn-in, whose supervised loss has the weight 1.
     aldi.LOSS_WEIGHTS = CfgNode()
-    for name in ("SUPERVISED", "RPN_CLS", "RPN_REG", "ROI_CLS", "ROI_REG"):
-        aldi.LOSS_WEIGHTS[name] = 0.5
+    # The source's losses after the burn-in. During it their weight is 1.
+    aldi.LOSS_WEIGHTS.SUPERVISED = 0.5
+    # Distilling the teacher's objectness.
+    aldi.LOSS_WEIGHTS.RPN_CLS = 0.5
+    # Distilling the teacher's anchor deltas.
+    aldi.LOSS_WEIGHTS.RPN_REG = 0.5
+    # Distilling the teacher's class scores.
+    aldi.LOSS_WEIGHTS.ROI_CLS = 0.5
+    # Distilling the teacher's box deltas.
+    aldi.LOSS_WEIGHTS.ROI_REG = 0.5
 
 
 def check_aldi_config(cfg: CfgNode) -> None:

@@ -13,9 +13,9 @@ def add_distillation_config(cfg: CfgNode) -> None:
     distill.SMALL_VIEWS = 0.0
 
     distill.ALIGNMENT = CfgNode()
-    # Of the cosine loss between the student's features and the labeller's DINOv2's. 0 leaves it out.
+    # The weight of the cosine loss between the student's features and DINOv2's. 0 leaves it out.
     distill.ALIGNMENT.WEIGHT = 1.0
-    # The width of the MLP between them.
+    # The width of the MLP between those features.
     distill.ALIGNMENT.HIDDEN = 1024
 
 

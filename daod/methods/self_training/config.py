@@ -11,8 +11,9 @@ def add_self_training_config(cfg: CfgNode) -> None:
     own.PSEUDO_THRESHOLD = 0.1
     # A label counts in full from this score, and less and less down to the threshold.
     own.SURE_SCORE = 0.65
-    # How often the teacher labels the target after the burn-in, and the rate from then on, as a share.
+    # How often the teacher labels the target after the burn-in.
     own.ROUNDS = 3
+    # The learning rate that each round starts at, as a share of SOLVER.BASE_LR.
     own.LR_FACTOR = 0.4
 
 

@@ -34,21 +34,31 @@ def add_soccer_config(cfg: CfgNode) -> None:
 
     # Eq. 15, term by term. A module whose weights are all 0 is not run.
     soccer.LOSS_WEIGHTS = CfgNode()
+    # The detection losses on the source.
     soccer.LOSS_WEIGHTS.SUPERVISED = 1.0
+    # Intra-CCR, each view against the teacher's labels: the classes.
     soccer.LOSS_WEIGHTS.INTRA_CLS = 1.0
+    # Intra-CCR: the boxes.
     soccer.LOSS_WEIGHTS.INTRA_REG = 1.0
+    # Inter-CCR, one view against the other: the classes.
     soccer.LOSS_WEIGHTS.INTER_CLS = 1.0
+    # Inter-CCR: the boxes.
     soccer.LOSS_WEIGHTS.INTER_REG = 1.0
+    # SADA's discriminator on the maps.
     soccer.LOSS_WEIGHTS.ADV_IMAGE = 1.0
+    # SADA's discriminator on the ROIs.
     soccer.LOSS_WEIGHTS.ADV_INSTANCE = 1.0
+    # The consistency of those two.
     soccer.LOSS_WEIGHTS.ADV_CONSISTENCY = 1.0
 
     soccer.ALIGNMENT = CfgNode()
-    # Widths of the discriminators.
+    # The width of the discriminator on the maps.
     soccer.ALIGNMENT.IMAGE_HIDDEN = 512
+    # The width of the discriminator on the ROIs.
     soccer.ALIGNMENT.INSTANCE_HIDDEN = 1024
-    # Factors of the reversed gradient that each discriminator sends into the detector.
+    # The factor on the reversed gradient that the maps' discriminator sends into the detector.
     soccer.ALIGNMENT.IMAGE_REVERSAL = 0.025
+    # The same for the ROIs' discriminator.
     soccer.ALIGNMENT.INSTANCE_REVERSAL = 0.1
     # The consistency term's gradient into the detector, unreversed, relative to those factors.
     soccer.ALIGNMENT.CONSISTENCY_GRADIENT = 0.1

@@ -11,16 +11,19 @@ def add_dense_config(cfg: CfgNode) -> None:
     dense.NUM_CLASSES = 80
     # The backbone's maps; by default all. Boxes are predicted on a grid twice as fine as the finest of them.
     dense.IN_FEATURES = ()
-    # Channels at that map's stride, on the finer grid, and in the branch that reads the pixels (0 for none).
+    # Channels at the finest map's stride.
     dense.WIDTH = 128
+    # Channels on the grid of boxes.
     dense.FINE_WIDTH = 64
+    # Channels in the branch that reads the pixels. 0 leaves it out.
     dense.PIXEL_WIDTH = 32
     # The share of the backbone's channels, and of its cells, that each training image loses.
     dense.DROPOUT = (0.4, 0.2)
     # The GIoU loss's weight, beside 1 for the classes.
     dense.BOX_WEIGHT = 3.0
-    # The least score of a detection, and the overlap above which the worse of two in one class is dropped.
+    # The least score of a detection.
     dense.SCORE_THRESH_TEST = 0.01
+    # The overlap above which the worse of two detections in one class is dropped.
     dense.NMS_THRESH_TEST = 0.5
 
 
