@@ -154,11 +154,60 @@ def test_python_gets_a_result_after_an_earlier_export(exported, model_file, tmp_
     assert len(onnx.load(result.path).graph.node) == len(onnx.load(folder / "model.onnx").graph.node)
 
 
-def test_a_file_that_fails_its_check_is_not_written(model_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_graph", lambda *_: None)
-    monkeypatch.setattr(export, "_agreement", lambda *_: 0.4)
-    with pytest.raises(daod.DaodError, match="only 40%"):
-        export.export(model_file, tmp_path / "model.onnx")
-    with pytest.raises(daod.DaodError, match=r"must end in \.onnx"):
-        export.export(model_file, model_file)
+def test_a_graph_that_misplaces_boxes_is_not_written(exported, model_file, tmp_path, monkeypatch):
+    folder, _, _ = exported
+    graph = onnx.load(folder / "model.onnx")
+    (last,) = (node for node in graph.graph.node if "boxes" in node.output)
+    last.output[0] = "true_boxes"
+    graph.graph.node.append(onnx.helper.make_node("Add", ["true_boxes", "true_boxes"], ["boxes"]))
+    monkeypatch.setattr(export, "detection_graph", lambda *_: graph)
+    for check in (None, folder):
+        with pytest.raises(daod.DaodError, match="agree on only"):
+            export.export(model_file, tmp_path / "model.onnx", check=check)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"output": "model.pth"}, r"must end in \.onnx"),
+        ({"size": (0, 64)}, "a height and a width"),
+        ({"size": 64}, "a height and a width"),
+        ({"size": (50_000, 50_000)}, "pixels"),
+        ({"check": "absent"}, "absent"),
+        ({"check": "broken"}, "no readable images"),
+    ],
+)
+def test_bad_arguments_are_refused_before_the_model_is_read(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/0.png").write_text("no image")
+    with pytest.raises(daod.DaodError, match=message):
+        daod.export(**{"model": "unread.pth", "output": "model.onnx"} | arguments)
+
+
+def test_the_file_gets_its_models_ap_despite_its_threshold(exported, model_file, datasets):
+    folder, _, predictor = exported
+    (labels,) = datasets["DATASETS.TEST"]
+    of_model = daod.evaluate(model_file, labels, threshold=predictor.threshold)
+    of_file = daod.evaluate(folder / "model.onnx", labels)
+    assert len(of_file.mistakes.of_detections) == len(of_model.mistakes.of_detections)
+    assert of_file.metrics == pytest.approx(of_model.metrics, abs=0.5)
+    assert of_file.threshold == predictor.threshold
+    assert of_file.chosen.rates() == pytest.approx(of_model.chosen.rates())
+    assert "model.onnx" in daod.evaluate([model_file, folder / "model.onnx"], labels).table()
+
+
+def test_what_would_give_the_file_a_wrong_score_is_refused(exported, datasets, tmp_path):
+    file = exported[0] / "model.onnx"
+    (labels,) = datasets["DATASETS.TEST"]
+    with pytest.raises(daod.DaodError, match="6 of 6 test images are also in the labelled training data"):
+        daod.evaluate(file, *datasets["DATASETS.TRAIN"])
+    with pytest.raises(daod.DaodError, match=r"INPUT\.MIN_SIZE_TEST cannot change"):
+        daod.evaluate(file, labels, ["INPUT.MIN_SIZE_TEST", 96])
+    (tmp_path / "cut.onnx").write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(daod.DaodError, match="damaged"):
+        daod.evaluate(tmp_path / "cut.onnx", labels)
+    onnx.save(onnx.helper.make_model(input_graph(48, 64, 1)), tmp_path / "other.onnx")
+    with pytest.raises(daod.DaodError, match="export the model again"):
+        daod.evaluate(tmp_path / "other.onnx", labels)

@@ -7,7 +7,6 @@ from ..inference.export import export
 
 def run(options: Namespace) -> None:
     result = export(**vars(options))
-    print(
-        f"Wrote {result.path}. ONNX Runtime repeats {result.agreement:.0%} of PyTorch's detections "
-        "on test patterns"
-    )
+    images = f"{result.checked_images} of your images" if result.checked_images else "test patterns"
+    print(f"Wrote {result.path}, with a threshold of {result.threshold:.3g}")
+    print(f"ONNX Runtime and PyTorch agree on {result.agreement:.1%} of the boxes in {images}")

@@ -87,10 +87,13 @@ def _rebuilt(cfg: CfgNode, detector: Detector, settings: dict[str, int]) -> Dete
     return copy
 
 
-def _test_size(cfg: CfgNode) -> str:
-    if not cfg.INPUT.MIN_SIZE_TEST:
-        return "each image's own"
-    return f"short side {cfg.INPUT.MIN_SIZE_TEST}, long side at most {cfg.INPUT.MAX_SIZE_TEST}"
+def detection_protocol(cfg: CfgNode, most_boxes: int) -> dict[str, str]:
+    """The facts for a score's protocol that hold for any detector."""
+    size = f"short side {cfg.INPUT.MIN_SIZE_TEST}, long side at most {cfg.INPUT.MAX_SIZE_TEST}"
+    return {
+        "test size": size if cfg.INPUT.MIN_SIZE_TEST else "each image's own",
+        "boxes detected per image": f"at most {most_boxes}",
+    }
 
 
 def detect_for_scoring(
@@ -106,7 +109,7 @@ def detect_for_scoring(
     """
     raised = {key: value for key, value in detector_limits_for(cfg, dataset).items() if key not in fixed_keys}
     kept = raised.get("TEST.DETECTIONS_PER_IMAGE", cfg.TEST.DETECTIONS_PER_IMAGE)
-    protocol = {"test size": _test_size(cfg), "boxes detected per image": f"at most {kept}"}
+    protocol = detection_protocol(cfg, kept)
     if raised:
         detector = _rebuilt(cfg, detector, raised)
         protocol["raised for this set"] = " ".join(map(str, as_overrides(raised)))

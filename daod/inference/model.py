@@ -27,7 +27,12 @@ class Model:
 
 
 class ModelFile:
-    """A model or a checkpoint, read but not yet built. `threshold` is its recommended least score."""
+    """A model or a checkpoint, read but not yet built.
+
+    Attributes:
+        threshold: its recommended least score.
+        renames: each old name in its training labels, with the new one.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = path
@@ -35,6 +40,8 @@ class ModelFile:
         if "format_version" not in self.content:
             raise DaodError(f"{path}: not a daod model; `daod import-mrt` converts those of MRT's authors")
         self.threshold: float = self.content["threshold"]
+        self.weights = own_weights(str(path), self.content)
+        self.renames: dict[str, str] = dict(self.weights.config.get("DATASETS.RENAME", ()))
 
     def build(self, overrides: Sequence[Any] = (), least_score: float | None = None) -> Model:
         """The detector with its weights.
@@ -52,7 +59,7 @@ class ModelFile:
         validate(cfg)
         detector = build_detector(cfg)
         classes = self.content["classes"]
-        load_weights(detector, own_weights(str(self.path), self.content), classes, whole=True)
+        load_weights(detector, self.weights, classes, whole=True)
         return Model(cfg, detector, classes, self.threshold)
 
 

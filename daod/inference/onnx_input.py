@@ -7,13 +7,13 @@ import onnx
 OUTPUTS = ["pixels", "sizes", "original"]
 
 _GRAPH = """
-before (uint8[height, width, 3] image) => (uint8[1, 3, h, w] pixels, int64[1, 2] sizes, float[2] original)
+before ({image_type} image) => (float[1, 3, h, w] pixels, int64[1, 2] sizes, float[2] original)
 <double short = {{{short}}}, double long = {{{long}}}, double whole = {{1}}, double half = {{0.5}},
  int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}}, float nudge = {{0.5}},
- int64[1] first = {{0}}, int64[1] second = {{1}}, int64[2] none = {{0, 0}}, int64[2] spatial = {{2, 3}},
+ int64[1] first = {{0}}, int64[1] second = {{1}}, int64[6] none = {{0, 0, 0, 0, 0, 0}},
  int64[1] multiple = {{{multiple}}}, int64[3] flat_lines = {{0, 0, -1}}, int64[3] rgb_lines = {{0, 3, -1}}>
 {{
-    shape = Shape <end = 2> (image)
+    {layout}
     original = Cast <to = 1> (shape)
     {size}
     sizes = Unsqueeze(size, first)
@@ -22,7 +22,6 @@ before (uint8[height, width, 3] image) => (uint8[1, 3, h, w] pixels, int64[1, 2]
     new_height = Gather(size, zero)
     new_width = Gather(size, one)
 
-    columns = Transpose <perm = [1, 2, 0]> (image)
     {resample_columns}
     rows = Transpose <perm = [2, 1, 0]> (new_columns)
     {resample_rows}
@@ -32,8 +31,19 @@ before (uint8[height, width, 3] image) => (uint8[1, 3, h, w] pixels, int64[1, 2]
     negative = Neg(size)
     missing = Mod(negative, multiple)
     pads = Concat <axis = 0> (none, missing)
-    pixels = Pad(batch, pads, , spatial)
+    pixels = Pad(batch, pads)
 }}
+"""
+
+# The image's `shape`, and its `columns` [width, 3, height].
+_ANY_SIZE = """
+    shape = Shape <end = 2> (image)
+    columns = Transpose <perm = [1, 2, 0]> (image)
+"""
+_FIXED_SIZE = """
+    shape = Shape <start = 2> (image)
+    channels = Squeeze(image, first)
+    columns = Transpose <perm = [2, 0, 1]> (channels)
 """
 
 # Detectron2's rule, step by step and in double precision, so that halves round alike.
@@ -52,7 +62,7 @@ _SIZE = """
 """
 _SAME_SIZE = "size = Identity(shape)"
 
-# Pillow's bilinear resampling along the first axis, from uint8 `source` [old, 3, n] to `target` [new, 3, n].
+# Pillow's bilinear resampling along the first axis, from `source` [old, 3, n] to `target` [new, 3, n].
 # OpenVINO ignores the `antialias` of ONNX's Resize, so each new line is written out as a weighted sum of
 # `taps` old ones. Positions are counted in 1 / (2 new) of an old line, which makes them integers.
 _RESAMPLE = """
@@ -94,8 +104,7 @@ _RESAMPLE = """
     _products = MatMul(_factors, _levels)
     _sums = Reshape(_products, rgb_lines)
     _nudged = Add(_sums, nudge)
-    _rounded = Floor(_nudged)
-    {target} = Cast <to = 2> (_rounded)
+    {target} = Floor(_nudged)
 """
 
 
@@ -104,14 +113,19 @@ def _resampling(source: str, target: str, old: str, new: str) -> str:
     return re.sub(r"\b_", f"{source}_", _RESAMPLE).format(source=source, target=target, old=old, new=new)
 
 
-def input_graph(short_side: int, longest_side: int, multiple: int) -> onnx.GraphProto:
+def input_graph(
+    short_side: int, longest_side: int, multiple: int, size: tuple[int, int] | None = None
+) -> onnx.GraphProto:
     """Maps "image" [H, W, 3] uint8 to `OUTPUTS`: the padded batch, its unpadded size, and (H, W).
 
     Args:
         short_side, longest_side: INPUT.MIN_SIZE_TEST, where 0 means no resizing, and MAX_SIZE_TEST.
         multiple: what the padded sides are multiples of.
+        size: if given, "image" is [1, 3, H, W] float32, with this height and width.
     """
     text = _GRAPH.format(
+        image_type=f"float[1, 3, {size[0]}, {size[1]}]" if size else "uint8[height, width, 3]",
+        layout=_FIXED_SIZE if size else _ANY_SIZE,
         short=short_side,
         long=longest_side,
         multiple=multiple,

@@ -9,7 +9,6 @@ import numpy as np
 from tqdm import tqdm
 
 from ..checkpoint.trained_size import IMAGE_SIZE, trained_size
-from ..checkpoint.weight_files import own_weights
 from ..data.loader import TestView
 from ..data.regions import areas
 from ..data.scaling import NATIVE, scales
@@ -82,7 +81,7 @@ class Predictor:
         self._unscaled_view = TestView(unscaled)
         self._batches = BatchPredictor(self.cfg, self.detector)
 
-        weights = own_weights(str(model), file.content)
+        weights = file.weights
         size = trained_size(weights) if tile and not tile_size else weights.records.get(IMAGE_SIZE)
         height, width = size or self._unscaled_size()
         factor = tile_size / min(height, width) if tile_size else 1

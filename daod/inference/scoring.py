@@ -1,4 +1,4 @@
-"""Scoring saved models, or files of predictions, on labelled images."""
+"""Scoring saved or exported models, or files of predictions, on labelled images."""
 
 import os
 from collections.abc import Sequence
@@ -8,16 +8,17 @@ from typing import Any
 
 from ..config import apply_overrides, as_overrides, default_config
 from ..config.class_names import Classes, Renames, class_names, renamings, with_class_overrides
-from ..data import load_test_sets
+from ..data import Dataset, load_test_sets
 from ..errors import DaodError, some_of
 from ..evaluation.assessment import Assessment, assess
 from ..evaluation.comparison import Comparison, compare
 from ..evaluation.matching import Matching
 from ..evaluation.pages.evaluation import page_path, write_evaluation
 from .scored_classes import ScoredLabels, scored_labels
-from .scored_files import ScoredFile, ScoredModel, ScoredPredictions
+from .scored_files import ScoredExport, ScoredFile, ScoredModel, ScoredPredictions
 
 _CLASS_KEYS = ("DATASETS.CLASSES", "DATASETS.RENAME")
+_WITHOUT_CONFIG = {".json": ScoredPredictions, ".onnx": ScoredExport}
 
 
 def evaluate(
@@ -33,10 +34,10 @@ def evaluate(
     """Score a detector on a test set, or compare several with the first.
 
     Args:
-        model_or_predictions: a model file or a checkpoint; or a .json file, which is a predictions.json of
-            `daod predict` or a COCO results list; or a list of any of these.
+        model_or_predictions: a model file or a checkpoint; an .onnx file of `export`; a .json file, which is
+            a predictions.json of `predict` or a COCO results list; or a list of any of these.
         data: a labelled dataset's path or registered name. Of a YOLO YAML, its `val` is taken.
-        overrides: KEY VALUE pairs for each model's config.
+        overrides: KEY VALUE pairs for the config of each model file or checkpoint.
         output: a folder for evaluation.html, or the page's own name. Without it nothing is written.
         classes: score only these, by their new names.
         rename: each old name of a class with its new one.
@@ -57,12 +58,7 @@ def evaluate(
     cfg.DATASETS.RENAME = ()  # each detector has its own
     cfg.DATASETS.TEST = (os.fspath(data),)
     (dataset,) = load_test_sets(cfg, None)
-    files = [
-        ScoredModel(path, dataset, as_overrides(settings))
-        if _is_model(path)
-        else ScoredPredictions(path, dataset)
-        for path in paths
-    ]
+    files = [_opened(path, dataset, as_overrides(settings)) for path in paths]
     labels = scored_labels(files, chosen, renames)
     models = [_assessed(file, own, threshold) for file, own in zip(files, labels, strict=True)]
     result = models[0] if isinstance(model_or_predictions, str | os.PathLike) else compare(models)
@@ -72,7 +68,13 @@ def evaluate(
 
 
 def _is_model(path: Path) -> bool:
-    return path.suffix.lower() != ".json"
+    return path.suffix.lower() not in _WITHOUT_CONFIG
+
+
+def _opened(path: Path, dataset: Dataset, overrides: Sequence[Any]) -> ScoredFile:
+    if _is_model(path):
+        return ScoredModel(path, dataset, overrides)
+    return _WITHOUT_CONFIG[path.suffix.lower()](path, dataset)
 
 
 def _paths(given: str | Path | Sequence[str | Path]) -> list[Path]:
@@ -96,7 +98,9 @@ def _settings(overrides: Sequence[Any], paths: Sequence[Path], data: str | Path)
         raise DaodError(f"DATASETS.TEST cannot be set here: the test set is {data}")
     for_models = [key for key in settings if key not in _CLASS_KEYS]
     if for_models and not any(map(_is_model, paths)):
-        raise DaodError(f"{some_of(for_models)} cannot change the predictions in {paths[0]}: give the model")
+        raise DaodError(
+            f"{some_of(for_models)} cannot change the predictions of {paths[0]}: give the .pth model"
+        )
     return settings
 
 

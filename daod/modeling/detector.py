@@ -63,6 +63,11 @@ class Detector(nn.Module):
         """Batches are padded to a multiple of this."""
         return max(self.backbone.size_divisibility, 1)
 
+    @property
+    def least_score(self) -> float:
+        """Below this the detector itself drops a box."""
+        return 0.0
+
     def pixels(self, images: Tensor, sizes: Tensor) -> Tensor:
         """The backbone's input for padded RGB images: normalised, channels-last and zero on the padding."""
         return _normalised(images, sizes, self.pixel_mean, self.pixel_std, self.input_format)

@@ -43,8 +43,9 @@ def _eval(parser: ArgumentParser) -> None:
         nargs="+",
         action=_FilesDataAndKeys,
         metavar="MODEL_OR_PREDICTIONS",
-        help="a model_final.pth, a checkpoint, a predictions.json or a COCO results list; then DATA, which "
-        "is a folder, a label file or a registered name; then pairs such as INPUT.MIN_SIZE_TEST 600",
+        help="a model_final.pth, a checkpoint, an exported .onnx file, a predictions.json or a COCO results "
+        "list; then DATA, which is a folder, a label file or a registered name; then pairs such as "
+        "INPUT.MIN_SIZE_TEST 600",
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(

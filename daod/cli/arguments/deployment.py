@@ -46,10 +46,20 @@ def _suggest(parser: ArgumentParser) -> None:
 
 
 def _export(parser: ArgumentParser) -> None:
-    parser.description = "Write ONNX that maps an RGB image of any size to boxes, scores and classes."
+    parser.description = "Write ONNX that maps an RGB image to boxes, scores and classes."
     parser.add_argument("model", type=Path, help=_MODEL_HELP)
     parser.add_argument("--output", required=True, type=Path, metavar="FILE.onnx")
     parser.add_argument("--threshold", type=float, help=_THRESHOLD_HELP)
+    parser.add_argument(
+        "--size",
+        nargs=2,
+        type=int,
+        metavar=("H", "W"),
+        help="your images' height and width, for fixed shapes and a float input; default: any size, in uint8",
+    )
+    parser.add_argument(
+        "--check", metavar="IMAGES", help="compare with PyTorch on these images or videos, not on patterns"
+    )
     add_overrides(parser, "such as INPUT.MIN_SIZE_TEST 600")
 
 

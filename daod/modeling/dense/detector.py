@@ -91,6 +91,10 @@ class DenseDetector(Detector):
     def size_divisibility(self) -> int:
         return math.lcm(super().size_divisibility, 2 * self.head.stride)
 
+    @property
+    def least_score(self) -> float:
+        return self.score_threshold
+
     def predict(self, images: Tensor, sizes: Tensor, keys: Tensor | None = None) -> DenseOutputs:
         pixels = self.pixels(images, sizes)
         maps = self.backbone(pixels)

@@ -109,6 +109,10 @@ class PaddedRCNN(Detector, GeneralizedRCNN):
                 raise DaodError(f"{cls.__name__} cannot train {name}: derive it from {needed.__name__}")
         return parts
 
+    @property
+    def least_score(self) -> float:
+        return self.roi_heads.box_predictor.test_score_thresh
+
     def feature_shapes(self) -> dict[str, ShapeSpec]:
         return (self.neck or self.backbone).output_shape()
 
