@@ -1,10 +1,11 @@
 """Stand-ins for Detectron2's ResNet blocks, FPN and head convolutions that pass over their maps less often.
 
 Each is built from the stock module and takes over its parameters, under the same names. Under autocast,
-frozen norms are folded into the kernels, and a convolution's bias, shortcut and ReLU share one pass. In fp32
-each computes what the stock module does, bit for bit.
+and for large maps on a CPU, frozen norms are folded into the kernels, and a convolution's bias, shortcut and
+ReLU share one pass. Otherwise each computes what the stock module does, bit for bit.
 """
 
+import torch
 from detectron2.layers import CNNBlockBase, Conv2d, FrozenBatchNorm2d
 from detectron2.modeling import FPN, Backbone
 from detectron2.modeling.backbone.resnet import BasicBlock, BasicStem, BottleneckBlock
@@ -12,9 +13,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .compiled import compiled
-from .fused_relu import conv_relu
+from .cpu_convolution import is_large_on_cpu
+from .fused_relu import conv_relu, convolution
 from .norm_folding import NormFolding
 from .precision import half_type
+
+
+def _fused_type(inputs: Tensor, kernel: Tensor) -> torch.dtype | None:
+    """The type to compute in, if layers that start with this kernel gain from being fused."""
+    return half_type(inputs) or (inputs.dtype if is_large_on_cpu(inputs, kernel) else None)
 
 
 @compiled
@@ -35,7 +42,7 @@ class FusedStem(CNNBlockBase):
         self.fold_norm = NormFolding()
 
     def forward(self, images: Tensor) -> Tensor:
-        dtype = half_type(images)
+        dtype = _fused_type(images, self.conv1.weight)
         if dtype is None:
             return _max_pool(self.conv1(images).relu_())
         return _max_pool(conv_relu(self.conv1, images, self.fold_norm(self.conv1, dtype)))
@@ -60,7 +67,7 @@ class FusedResidualBlock(CNNBlockBase):
     def forward(self, inputs: Tensor) -> Tensor:
         *first_convs, last_conv = (conv for conv in (self.conv1, self.conv2, self.conv3) if conv is not None)
         hidden = inputs
-        dtype = half_type(inputs)
+        dtype = _fused_type(inputs, self.conv1.weight)
         if dtype is None:
             for conv in first_convs:
                 hidden = conv(hidden).relu_()
@@ -74,7 +81,7 @@ class FusedResidualBlock(CNNBlockBase):
         residual = inputs
         if self.shortcut is not None:
             shortcut_kernel, shortcut_bias = self.fold_norm(self.shortcut, dtype)
-            residual = F.conv2d(inputs, shortcut_kernel, stride=self.shortcut.stride)
+            residual = convolution(self.shortcut, inputs, shortcut_kernel)
             bias = bias + shortcut_bias  # one pass adds both
         return conv_relu(last_conv, hidden, (kernel, bias), residual)
 
@@ -96,12 +103,9 @@ class FusedConvRelu(nn.Module):
         self.groups = conv.groups
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if half_type(inputs) is not None:
-            return conv_relu(self, inputs)
-        outputs = F.conv2d(
-            inputs, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
-        )
-        return outputs.relu()
+        if _fused_type(inputs, self.weight) is None:
+            return convolution(self, inputs).relu()
+        return conv_relu(self, inputs)
 
 
 @compiled
@@ -117,6 +121,10 @@ def _add_upsampled(fine: Tensor, coarse: Tensor) -> Tensor:
     if half_type(fine) is None:
         return fine + F.interpolate(coarse, scale_factor=2.0, mode="nearest")
     return _add_by_broadcasting(fine, coarse)  # autocast would make `interpolate` use fp32
+
+
+def _convolved(conv: Conv2d, inputs: Tensor) -> Tensor:
+    return convolution(conv, inputs) if conv.norm is None else conv(inputs)
 
 
 class FusedFPN(Backbone):
@@ -156,9 +164,9 @@ class FusedFPN(Backbone):
         outputs: list[Tensor] = []
         levels = zip(reversed(self.in_features), self.lateral_convs, self.output_convs, strict=True)
         for name, lateral_conv, output_conv in levels:
-            lateral = lateral_conv(bottom_up_maps[name])
+            lateral = _convolved(lateral_conv, bottom_up_maps[name])
             top_down = lateral if top_down is None else _add_upsampled(lateral, top_down)
-            outputs.insert(0, output_conv(top_down))
+            outputs.insert(0, _convolved(output_conv, top_down))
         if self.top_block is not None:
             name = self.top_block.in_feature
             if name in bottom_up_maps:

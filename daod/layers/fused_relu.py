@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from . import native
+from . import cpu_convolution, native, winograd
+from .cpu_convolution import Geometry, is_large_on_cpu
 from .precision import half_type
 
 
@@ -27,44 +28,66 @@ def _add_bias_and_relu_on_gpu(outputs: Tensor, bias: Tensor, residual: Tensor | 
     )
 
 
-class _ConvRelu(torch.autograd.Function):
+class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, kernel: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d
+        ctx: Any,
+        inputs: Tensor,
+        kernel: Tensor,
+        bias: Tensor | None,
+        residual: Tensor | None,
+        geometry: Geometry,
+        relu: bool,
     ) -> Tensor:
-        geometry: Any = conv.stride, conv.padding, conv.dilation, conv.groups
-        if native.takes_cuda_kernel(inputs):
+        if is_large_on_cpu(inputs, kernel):
+            outputs = cpu_convolution.convolve(inputs, kernel, bias, geometry, residual, relu)
+        elif relu and bias is not None and native.takes_cuda_kernel(inputs):
             outputs = F.conv2d(inputs, kernel, None, *geometry).contiguous(memory_format=torch.channels_last)
             _add_bias_and_relu_on_gpu(outputs, bias, residual)
         else:
             outputs = F.conv2d(inputs, kernel, bias, *geometry)
             if residual is not None:
                 outputs += residual
-            outputs.relu_()
+            if relu:
+                outputs.relu_()
         ctx.geometry = geometry
-        ctx.save_for_backward(inputs, kernel, outputs)
+        ctx.save_for_backward(inputs, kernel, outputs if relu else None)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, kernel, outputs = ctx.saved_tensors
-        stride, padding, dilation, groups = ctx.geometry
-        gradient = torch.ops.aten.threshold_backward(gradient, outputs, 0)  # through the ReLU
-        grad_inputs, grad_kernel, grad_bias = torch.ops.aten.convolution_backward(
-            gradient,
-            inputs,
-            kernel,
-            bias_sizes=[len(kernel)],
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            transposed=False,
-            output_padding=[0, 0],
-            groups=groups,
-            output_mask=ctx.needs_input_grad[:3],
-        )
+        inputs, kernel, rectified = ctx.saved_tensors
+        if rectified is not None:
+            gradient = torch.ops.aten.threshold_backward(gradient, rectified, 0)
+        wanted = ctx.needs_input_grad[:3]
+        if cpu_convolution.takes_winograd(inputs, kernel, ctx.geometry):
+            gradients = winograd.gradients(gradient, inputs, kernel, wanted)
+        else:
+            gradients = torch.ops.aten.convolution_backward(
+                gradient,
+                inputs,
+                kernel,
+                bias_sizes=[len(kernel)],
+                transposed=False,
+                output_padding=[0, 0],
+                output_mask=wanted,
+                **ctx.geometry._asdict(),
+            )
         grad_residual = gradient if ctx.needs_input_grad[3] else None
-        return grad_inputs, grad_kernel, grad_bias, grad_residual, None
+        return *gradients, grad_residual, None, None
+
+
+def convolution(conv: Any, inputs: Tensor, kernel: Tensor | None = None) -> Tensor:
+    """As `conv_relu` without the ReLU. With a `kernel` to use instead of the module's, there is no bias."""
+    kernel, bias = (conv.weight, conv.bias) if kernel is None else (kernel, None)
+    if not is_large_on_cpu(inputs, kernel):
+        return F.conv2d(inputs, kernel, bias, *Geometry.of(conv))
+    return _Convolution.apply(*_cast(inputs, kernel, bias, None), Geometry.of(conv), False)
+
+
+def _cast(inputs: Tensor, *others: Tensor | None) -> list[Tensor | None]:
+    dtype = half_type(inputs) or inputs.dtype
+    return [None if tensor is None else tensor.to(dtype) for tensor in (inputs, *others)]
 
 
 def conv_relu(
@@ -85,13 +108,7 @@ def conv_relu(
         [B, C', H', W'].
     """
     kernel, bias = weights or (conv.weight, conv.bias)
-    dtype = half_type(inputs) or inputs.dtype
-    inputs = inputs.to(dtype)
-    kernel = kernel.to(dtype)
-    bias = bias.to(dtype)
-    if residual is not None:
-        residual = residual.to(dtype)
-    return _ConvRelu.apply(inputs, kernel, bias, residual, conv)
+    return _Convolution.apply(*_cast(inputs, kernel, bias, residual), Geometry.of(conv), True)
 
 
 def linear_relu(linear: nn.Linear, inputs: Tensor) -> Tensor:

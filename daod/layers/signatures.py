@@ -41,6 +41,9 @@ def _integers(*names: str) -> Signature:
 
 
 _ATTENTION_SIZES = _integers("batch", "cells", "heads", "channels", "queries", "levels", "points")
+_WINOGRAD_SIZES = _integers(
+    "images", "height", "width", "inputs", "outputs", "is_bf16", "has_avx512", "threads"
+)
 _CUDA_LAUNCH: Signature = {"device": c_int64, "stream": c_void_p}
 
 _CPU: dict[str, Signature] = {
@@ -67,6 +70,15 @@ _CPU: dict[str, Signature] = {
         "scale": c_double,
         **_integers("backward", "threads"),
     },
+    "winograd_conv": {
+        "maps": _ANY,
+        "kernel": _ANY,
+        "bias": _FLOATS,
+        "out": _ANY,
+        **_integers("relu", "skips_zeros"),
+        **_WINOGRAD_SIZES,
+    },
+    "winograd_kernel_gradient": {"maps": _ANY, "kernel": _ANY, "out": _ANY, **_WINOGRAD_SIZES},
 }
 
 _CUDA: dict[str, Signature] = {
