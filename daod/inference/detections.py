@@ -11,11 +11,18 @@ from .sources import Source, pixels_of
 
 @dataclass(frozen=True)
 class Detections:
-    """One image's objects, best first."""
+    """One image's objects, best first.
 
-    boxes: np.ndarray  # [n, 4]: x0, y0, x1, y1 in the image's pixels
-    scores: np.ndarray  # [n]
-    classes: np.ndarray  # [n]: indices into the predictor's `classes`
+    Attributes:
+        boxes: [n, 4]: x0, y0, x1, y1 in the image's pixels.
+        scores: [n], from 0 to 1.
+        classes: [n]: indices into the predictor's `classes`.
+        names: the names of those classes.
+    """
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
     names: list[str]
     image: Source = field(repr=False)
 

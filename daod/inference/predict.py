@@ -32,13 +32,20 @@ PROBLEMS_IN_THE_ERROR = 3
 
 @dataclass
 class Summary:
-    """What a prediction did."""
+    """What a prediction did.
 
-    predictions: Path  # the COCO file
-    images: int = 0  # a video's frames count too
+    Attributes:
+        predictions: the COCO file.
+        images, boxes: their numbers. A video's frames count as images.
+        problems: files that were not done, or not wholly.
+        notes: flaws that cost nothing, and advice.
+    """
+
+    predictions: Path
+    images: int = 0
     boxes: int = 0
-    problems: list[str] = field(default_factory=list)  # files that were not done, or not wholly
-    notes: list[str] = field(default_factory=list)  # flaws that cost nothing, and advice
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def failure(self) -> str:
         return f"{len(self.problems)} file(s) failed: {some_of(self.problems, PROBLEMS_IN_THE_ERROR)}"

@@ -88,6 +88,7 @@ class Predictor:
         self._usual_size = round(factor * height), round(factor * width)
 
     def __call__(self, image: Picture) -> Detections:
+        """The objects in one image."""
         source = snapshot(image)
         if self.tile:
             return self._detect_in_tiles(source)

@@ -38,15 +38,24 @@ _JPEG_QUALITY = 95
 
 @dataclass(frozen=True)
 class Suggestion:
-    """The images to label, best first."""
+    """The images to label, best first.
 
-    files: list[Path]  # in the target
-    copies: list[Path]  # of those, in the output folder
-    predictions: Path  # the COCO file with the model's boxes on the copies
+    Attributes:
+        files: the images in the target.
+        copies: their copies in the output folder.
+        predictions: the COCO file with the model's boxes on the copies.
+        boxes, classes: the number of those boxes, and the model's class names.
+        compared: how many of the target's images they were chosen from.
+        notes: on images that were left out.
+    """
+
+    files: list[Path]
+    copies: list[Path]
+    predictions: Path
     boxes: int
     classes: list[str]
-    compared: int  # how many of the target's images they were chosen from
-    notes: list[str]  # on images that were left out
+    compared: int
+    notes: list[str]
 
 
 def suggest(
