@@ -4,7 +4,7 @@
 import argparse
 
 import torch
-from benchmarks import attention, inference, precision, training
+from benchmarks import attention, deployment, inference, precision, training
 from tabulate import tabulate
 
 from daod.layers.deform_attn import implementation
@@ -14,6 +14,7 @@ _SUITES = {
     "training": (training.run, training.HEADERS),
     "precision": (precision.run, precision.HEADERS),
     "inference": (inference.run, inference.HEADERS),
+    "deployment": (deployment.run, deployment.HEADERS),
     "evaluation": (inference.run_evaluation, inference.HEADERS),
 }
 
@@ -38,6 +39,13 @@ def parse(arguments: list[str] | None = None) -> argparse.Namespace:
         choices=training.CASES,
         default=list(training.CASES),
         help="for training and precision",
+    )
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        choices=deployment.MODELS,
+        default=list(deployment.MODELS),
+        help="for deployment",
     )
     parser.add_argument(
         "--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a config key"

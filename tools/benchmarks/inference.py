@@ -29,7 +29,7 @@ _TEST_IMAGES = 500
 def _detectors(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[tuple[str, CfgNode, Detector]]:
     """Each detector's name, config and model."""
     for name in _IMAGE_SIZES:
-        cfg = shipped_config(name, args.device, settings | args.overrides)
+        cfg = shipped_config(f"base/{name}", args.device, settings | args.overrides)
         torch.manual_seed(0)
         detector = build_detector(cfg)
         as_if_trained(detector)

@@ -150,7 +150,7 @@ def prepare(case: Case, args: argparse.Namespace, folder: Path) -> tuple[Trainer
         "TEST.DETECTIONS_PER_IMAGE": max(case.boxes, 100),
     }
     trainer = build_trainer(
-        shipped_config(case.method, args.device, settings | case.settings | args.overrides)
+        shipped_config(f"base/{case.method}", args.device, settings | case.settings | args.overrides)
     )
     as_if_trained(trainer.student)
     trainer.copy_student_to_teacher()

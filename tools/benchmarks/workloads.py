@@ -67,16 +67,17 @@ def write_dataset(folder: Path, sizes: Sequence[Size], boxes: int, images: int) 
 
 
 def shipped_config(name: str, device: torch.device, overrides: dict[str, Any]) -> CfgNode:
-    """configs/base/NAME.yaml, with random weights and `CLASSES` classes."""
+    """configs/NAME.yaml, with random weights and `CLASSES` classes."""
     settings = {
         "MODEL.DEVICE": str(device),
         "MODEL.WEIGHTS": "",
         "MODEL.PIXEL_STD": [58.0] * 3,
         "MODEL.ROI_HEADS.NUM_CLASSES": CLASSES,
         "MODEL.DETR.NUM_CLASSES": CLASSES,
+        "MODEL.DENSE.NUM_CLASSES": CLASSES,
         **overrides,
     }
-    return load_config(SHIPPED_CONFIGS / f"base/{name}.yaml", as_overrides(settings))
+    return load_config(SHIPPED_CONFIGS / f"{name}.yaml", as_overrides(settings))
 
 
 @torch.no_grad()
