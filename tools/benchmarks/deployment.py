@@ -17,7 +17,7 @@ from detectron2.engine import DefaultPredictor
 import daod
 from daod.checkpoint.saving import model_content, save_model
 from daod.inference.onnx_check import patterns
-from daod.inference.onnx_file import OnnxDetector
+from daod.inference.onnx_file import GraphInput, OnnxDetector
 from daod.inference.onnx_graph import detection_graph
 from daod.methods import build_detector
 from daod.modeling.rcnn import stock_names
@@ -54,6 +54,10 @@ def _stock_predictor(cfg: CfgNode, model: Path) -> DefaultPredictor:
     return DefaultPredictor(cfg)
 
 
+def _run_compiled(model: Callable[[Any], object], graph_input: GraphInput, image: np.ndarray) -> object:
+    return model(graph_input.feed(image))
+
+
 def _exported(predictor: daod.Predictor, size: tuple[int, int], folder: Path) -> Iterator[Runtime]:
     graph = detection_graph(predictor.cfg, predictor.detector, predictor.threshold, size)
     in_onnx_runtime = OnnxDetector(graph, predictor.threshold)
@@ -65,7 +69,7 @@ def _exported(predictor: daod.Predictor, size: tuple[int, int], folder: Path) ->
     for name, hint in (("fp32", "f32"), ("bf16", "bf16")):
         settings = {"INFERENCE_PRECISION_HINT": hint, "INFERENCE_NUM_THREADS": torch.get_num_threads()}
         model = openvino.compile_model(folder / "model.onnx", "CPU", settings)
-        yield f"OpenVINO, {name}", lambda image, model=model: model(in_onnx_runtime.input.feed(image))
+        yield f"OpenVINO, {name}", partial(_run_compiled, model, in_onnx_runtime.input)
 
 
 def _runtimes(cfg: CfgNode, size: tuple[int, int], folder: Path, peers: bool) -> Iterator[Runtime]:

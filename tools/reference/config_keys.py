@@ -69,7 +69,7 @@ def _commented_config() -> tuple[CfgNode, dict[str, str]]:
         add_daod_config(cfg)
 
     def by_key(node: CfgNode, prefix: str) -> dict[str, str]:
-        found = {}
+        found: dict[str, str] = {}
         for name, value in node.items():
             if isinstance(value, CfgNode):
                 found |= by_key(value, f"{prefix}{name}.")
