@@ -1,6 +1,7 @@
 """The frozen backbone against Transformers' DINOv2, and its cache."""
 
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from daod.checkpoint.settings import configure
 from daod.checkpoint.weight_files import read_weights
 from daod.config import default_config
 from daod.data.cache import FeatureCache, TensorCache
+from daod.layers import transformer
 from daod.layers.precision import autocast_dtype
 from daod.layers.transformer import frozen_linear, self_attention
 from daod.modeling.dinov2 import _windows
@@ -78,12 +80,13 @@ def test_windows_are_few_and_give_each_patch_its_margin(length, longest):
 
 
 @needs_bf16
+@pytest.mark.parametrize("amx", sorted({False, transformer._has_amx()}))
 @given(st.integers(1, 3), st.integers(1, 150), st.integers(1, 3), st.sampled_from([0.5, 6.0]))
-def test_the_attention_kernel_follows_the_formula(images, tokens, heads, spread):
+def test_the_attention_kernel_follows_the_formula(amx, images, tokens, heads, spread):
     qkv = (spread * torch.randn(images, tokens, 3, heads, 64)).bfloat16()
     queries, keys, values = qkv.double().permute(2, 0, 3, 1, 4)
     expected = ((queries @ keys.mT / 8).softmax(-1) @ values).transpose(1, 2).flatten(2)
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast("cpu", torch.bfloat16), mock.patch.object(transformer, "_has_amx", lambda: amx):
         found = self_attention(qkv.flatten(2))
     torch.testing.assert_close(found.double(), expected, atol=0.01 * spread, rtol=0.01)
 

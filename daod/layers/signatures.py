@@ -59,7 +59,7 @@ _CPU: dict[str, Signature] = {
         **_ATTENTION_SIZES,
         **_integers("cell_stride", "head_stride", "is_double", "threads"),
     },
-    "self_attention": {"qkv": _ANY, "out": _ANY, **_integers("images", "tokens", "heads", "threads")},
+    "self_attention": {"qkv": _ANY, "out": _ANY, **_integers("images", "tokens", "heads", "amx", "threads")},
     "roi_align": {
         "maps": _FLOATS,
         "boxes": _FLOATS,

@@ -1,5 +1,7 @@
 """The parts of a frozen transformer that PyTorch is slow at on a CPU in bf16. They have no gradient there."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -19,6 +21,11 @@ def _takes_cpu_kernel(tensor: Tensor) -> bool:
     return in_bf16 and not tensor.requires_grad
 
 
+@functools.cache
+def _has_amx() -> bool:
+    return torch.cpu._init_amx()  # which also asks Linux for leave to use it
+
+
 def self_attention(qkv: Tensor) -> Tensor:
     """[B, N, C] from each token's query, key and value, [B, N, 3 · C], with heads of 64 channels."""
     if not (_takes_cpu_kernel(qkv) and native.has_kernels("cpu")):
@@ -28,7 +35,9 @@ def self_attention(qkv: Tensor) -> Tensor:
     images, tokens, channels = qkv.shape
     out = qkv.new_empty(images, tokens, channels // 3)
     heads = out.shape[2] // HEAD_WIDTH
-    native.call_cpu("self_attention", qkv=qkv, out=out, images=images, tokens=tokens, heads=heads)
+    native.call_cpu(
+        "self_attention", qkv=qkv, out=out, images=images, tokens=tokens, heads=heads, amx=_has_amx()
+    )
     return out
 
 

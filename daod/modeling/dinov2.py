@@ -136,8 +136,15 @@ class DINOv2(Backbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {"dino": self.cache(images, self._map) if self.cache else self._map(images)}
 
+    def _embed(self, images: Tensor) -> Tensor:
+        """[B, H / 14, W / 14, C]. As a convolution, this takes 15 times as long on a CPU with AMX."""
+        if torch.compiler.is_exporting():
+            return self.patch_embed(images).permute(0, 2, 3, 1)
+        pixels = images.unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH).permute(0, 2, 3, 1, 4, 5)
+        return F.linear(pixels.flatten(3), self.patch_embed.weight.flatten(1), self.patch_embed.bias)
+
     def _map(self, images: Tensor) -> Tensor:
-        patches = self.patch_embed(images).permute(0, 2, 3, 1)
+        patches = self._embed(images)
         rows, row_places = _windows(patches.shape[1], self.window[0], images.device)
         columns, column_places = _windows(patches.shape[2], self.window[1], images.device)
         windows = patches[:, rows][:, :, :, columns].transpose(2, 3)  # [B, down, across, h, w, C]
