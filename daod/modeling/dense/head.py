@@ -49,7 +49,7 @@ class _PixelBranch(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         kernels = self.edges.weight - self.edges.weight.mean((2, 3), keepdim=True)
         with torch.autocast("cpu", enabled=False):  # with AMX, three channels in bf16 take 6 times as long
-            edges = F.conv2d(pixels, kernels, None, self.edges.stride, self.edges.padding)
+            edges = F.conv2d(pixels.to(kernels.dtype), kernels, None, self.edges.stride, self.edges.padding)
         return self.layers(edges * (edges.square().mean(1, keepdim=True) + 1e-3).rsqrt())
 
 
