@@ -2,11 +2,14 @@ PYTHON ?= python3
 SEED ?= 1
 ENV := .conda
 SOLVER := $(ENV)/.solver
-PIP_INSTALL := $(ENV)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps
-# conda-forge's ijson lacks its fast C parser. OpenVINO is for the tests.
+PIP_INSTALL := $(ENV)/bin/python -m pip install --quiet --root-user-action=ignore
+# conda-forge's ijson lacks its fast C parser. OpenVINO is for the tests, which go without its telemetry.
 FROM_PYPI := ijson openvino
+CHECKERS := 'mypy==2.5.*' 'ruff==0.17.*'
 # Packages in ~/.local must not shadow the environment's.
 export PYTHONNOUSERSITE := 1
+# The packages arrive without valid bytecode, and each process would spend seconds compiling them.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test env
 
@@ -25,10 +28,11 @@ $(ENV)/.created: environment.yml tools/create_env.py
 	$(PYTHON) -m venv $(SOLVER)
 	$(SOLVER)/bin/pip install --quiet --disable-pip-version-check "py-rattler>=0.22,<0.31" pyyaml
 	$(SOLVER)/bin/python tools/create_env.py environment.yml $(ENV)
-	$(PIP_INSTALL) $(FROM_PYPI)
+	$(PIP_INSTALL) --no-deps $(FROM_PYPI)
+	$(PIP_INSTALL) $(CHECKERS)
 	touch $@
 
 # Only a GPU's environment has an nvcc. There it is an error if the CUDA kernels cannot be built.
 $(ENV)/.installed: $(ENV)/.created setup.py pyproject.toml bin/daod $(wildcard csrc/*/*)
-	DAOD_CUDA=$${DAOD_CUDA:-$$(test -x $(ENV)/bin/nvcc && echo 1)} $(PIP_INSTALL) --no-build-isolation --editable .
+	DAOD_CUDA=$${DAOD_CUDA:-$$(test -x $(ENV)/bin/nvcc && echo 1)} $(PIP_INSTALL) --no-deps --no-build-isolation --editable .
 	touch $@

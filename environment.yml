@@ -3,7 +3,7 @@ name: daod
 channels:
   - conda-forge
 dependencies:
-  - python 3.12.*
+  - python 3.12.*  # Detectron2 has no build for a later Python on PyTorch 2.10
   - detectron2 0.6.*
   - pytorch >=2.10
   - torchvision
@@ -25,9 +25,7 @@ dependencies:
   - setuptools >=77
   # Checks
   - hypothesis
-  - mypy 1.20.*
   - pytest
   - pytest-xdist
   - python-build
-  - ruff 0.16.*
   - transformers

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,7 +12,6 @@ from torch import Tensor, nn
 
 from .layers.replay import outside_graph
 
-Result = TypeVar("Result")
 _alone = ContextVar("alone", default=False)
 
 
@@ -35,7 +33,7 @@ def without_other_ranks() -> Iterator[None]:
         _alone.reset(token)
 
 
-def from_first_rank(work: Callable[[], Result]) -> Result:
+def from_first_rank[Result](work: Callable[[], Result]) -> Result:
     """Only the first rank does the work, such as writing a file or timing itself. All get its result."""
     return comm.all_gather(work() if comm.is_main_process() else None)[0]
 

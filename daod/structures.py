@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-RowsT = TypeVar("RowsT", bound="Rows")
 _REGIONS_AT_ONCE = 8  # bounds the memory: an image has hundreds of thousands of anchors
 
 
@@ -19,7 +18,7 @@ _REGIONS_AT_ONCE = 8  # bounds the memory: an image has hundreds of thousands of
 class Rows:
     """Tensors that share a first dimension: one row per image."""
 
-    def map(self: RowsT, function: Callable[[Tensor], Tensor]) -> RowsT:
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         changed: dict[str, Any] = {}
         for field in fields(self):
             value = getattr(self, field.name)
@@ -39,16 +38,16 @@ class Rows:
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
-    def __getitem__(self: RowsT, rows: slice) -> RowsT:
+    def __getitem__(self, rows: slice) -> Self:
         return self.map(lambda tensor: tensor[rows])
 
-    def to(self: RowsT, device: torch.device) -> RowsT:
+    def to(self, device: torch.device) -> Self:
         return self.map(lambda tensor: tensor.to(device, non_blocking=True))
 
-    def pin_memory(self: RowsT) -> RowsT:
+    def pin_memory(self) -> Self:
         return self.map(Tensor.pin_memory)
 
-    def chunks(self: RowsT, count: int) -> list[RowsT]:
+    def chunks(self, count: int) -> list[Self]:
         size = len(self) // count
         return [self[index * size : (index + 1) * size] for index in range(count)]
 

@@ -92,7 +92,6 @@ def write_cityscapes(root: Path) -> None:
 
 def measure(entry: str, decode: bool) -> list[float]:
     """Images, boxes, seconds to read the labels, seconds to check the images, and the peak in MB."""
-    multiprocessing.set_start_method(None, force=True)  # the platform's own, as in a user's process
     started = time.perf_counter()
     dataset = open_dataset(entry)
     read = time.perf_counter()

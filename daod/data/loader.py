@@ -127,7 +127,7 @@ class _TestBatches(Prefetched):
         self.dataset = dataset
         self.view = TestView(cfg)
 
-    def load(self, index: list[int]) -> list[dict[str, Any]]:
+    def load(self, index: tuple[int, ...]) -> list[dict[str, Any]]:
         return [self.view(self.dataset.pixels(image)) | {"index": image} for image in index]
 
 
@@ -138,8 +138,7 @@ def build_test_loader(cfg: CfgNode, dataset: Dataset) -> Iterator[list[dict[str,
     """
     sizes = dataset.sizes.tolist()
     limit = cfg.TEST.IMS_PER_BATCH
-    batches = []
+    batches: list[tuple[int, ...]] = []
     for _, group in itertools.groupby(sorted(range(len(dataset)), key=sizes.__getitem__), sizes.__getitem__):
-        images = list(group)
-        batches += [images[start : start + limit] for start in range(0, len(images), limit)]
+        batches += itertools.batched(group, limit)
     return _TestBatches(cfg, dataset).iterate(batches[comm.get_rank() :: comm.get_world_size()], cfg)

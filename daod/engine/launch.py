@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -22,7 +21,6 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from ..errors import DaodError, Stopped
 from .interruption import handling_stop_signals
 
-Result = TypeVar("Result")
 _SECONDS_TO_FOLLOW = 10  # for the other ranks to end by themselves, once one has failed
 
 
@@ -37,7 +35,7 @@ class _Job:
     on_gpu: bool
 
 
-def launch(
+def launch[Result](
     main: Callable[[], Result],
     device: str,
     num_gpus: int = 1,
@@ -88,7 +86,7 @@ def _uses_gpus(device: str, per_machine: int) -> bool:
     return True
 
 
-def _spawn_ranks(job: _Job, main: Callable[[], Result]) -> Result:
+def _spawn_ranks[Result](job: _Job, main: Callable[[], Result]) -> Result:
     """Start this machine's ranks and wait for them. They leave their results or errors in a folder."""
     try:
         pickled_main = pickle.dumps(main)
@@ -148,7 +146,7 @@ def _meeting_point(dist_url: str, num_machines: int) -> str:
         return f"tcp://127.0.0.1:{free.getsockname()[1]}"
 
 
-def _run_rank(local_rank: int, job: _Job, main: Callable[[], Result]) -> Result:
+def _run_rank[Result](local_rank: int, job: _Job, main: Callable[[], Result]) -> Result:
     warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # which Detectron2 0.6 gathers with
     if job.on_gpu:
         torch.cuda.set_device(local_rank)

@@ -4,15 +4,12 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 PIXELS_IN_HAND = 20_000_000  # at each stage of the work. A larger image goes through alone
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
-def in_threads(
+def in_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], pixels: Callable[[Item], int]
 ) -> Generator[Result, None, None]:
     """`map`, with a bounded number of items, and of their `pixels`, in hand. Closing it waits for threads."""

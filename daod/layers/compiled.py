@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,6 @@ from torch.utils.checkpoint import checkpoint
 
 from ..structures import Rows
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _compiling = ContextVar("compiling", default=False)
 _COMPILER_SETTINGS = {
     # The floats are settings, not inputs. A machine that cannot compile gets a warning and the plain code.
@@ -44,7 +43,7 @@ def _without_base(argument: Any) -> Any:
     return torch.ops.aten._unsafe_view(argument, argument.shape)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function of positional arguments as a region. Outside `compiling` it runs as written."""
 
     @functools.cache

@@ -1,7 +1,5 @@
 """Builds the student and its teacher from a config."""
 
-from typing import TypeVar
-
 import torch
 from detectron2.config import CfgNode
 from torch import nn
@@ -9,8 +7,6 @@ from torch import nn
 from ..layers.fused_backbone import fuse_layers
 from ..modeling import Detector
 from .method import Method, method_class, new_detector
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def build_method(cfg: CfgNode) -> Method:
@@ -26,7 +22,7 @@ def build_detector(cfg: CfgNode) -> Detector:
     return _on_device(cfg, new_detector(cfg)).eval().requires_grad_(False)
 
 
-def _on_device(cfg: CfgNode, model: ModuleT) -> ModuleT:
+def _on_device[ModuleT: nn.Module](cfg: CfgNode, model: ModuleT) -> ModuleT:
     model.to(torch.device(cfg.MODEL.DEVICE), memory_format=torch.channels_last)  # type: ignore[call-overload]
     fuse_layers(model)
     return model

@@ -78,7 +78,7 @@ def rcnn_step(cfg: CfgNode, batch: Batch, dtype: torch.dtype | None) -> Callable
         student,
         build_optimizer(cfg, student),
         lambda teacher: teacher(examples),
-        lambda: sum(sum(student(examples).values()) for _ in range(4)),  # type: ignore[arg-type,return-value]
+        lambda: torch.stack([loss for _ in range(4) for loss in student(examples).values()]).sum(),
         dtype,
     )
 

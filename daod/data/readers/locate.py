@@ -5,13 +5,11 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from .files import by_folder, folder_of, name_of, path_parts, stem, suffix
 from .folder import list_pictures, readable
 from .spelling import is_absolute, is_role, plain_stem, spellings, split_named, without_upload_prefix
 
-Key = TypeVar("Key")
 Trail = tuple[str, ...]  # the folders of a path, from the inside out
 
 _TOP = "/"  # ends a trail that is whole; no folder has this name
@@ -182,7 +180,7 @@ def _starts(trail: Trail) -> Sequence[Trail]:
     return [trail[:length] for length in range(len(trail), -1, -1)]
 
 
-def _index(entries: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
+def _index[Key](entries: Iterable[tuple[Key, str]]) -> dict[Key, list[str]]:
     index = defaultdict(list)
     for key, file in entries:
         index[key].append(file)

@@ -1,26 +1,24 @@
 """Parsing many label files on all cores."""
 
+import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from ...errors import DaodError
 
-Result = TypeVar("Result")
 
-
-def _result_or_error(parse: Callable[[str], Result], file: str) -> Result | DaodError:
+def _result_or_error[Result](parse: Callable[[str], Result], file: str) -> Result | DaodError:
     try:
         return parse(file)
     except DaodError as error:
         return error
 
 
-def parse_all(
+def parse_all[Result](
     parse: Callable[[str], Result], files: Sequence[str], per_task: int = 500
 ) -> Iterator[tuple[str, Result | DaodError]]:
     """Each file with its result or its error, in order. `per_task` files should take about 50 ms."""
@@ -28,7 +26,8 @@ def parse_all(
     if len(files) <= 4 * per_task:
         yield from zip(files, map(work, files), strict=True)
         return
-    with ProcessPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    # From Python 3.14 on, workers would otherwise import PyTorch, and run the user's script, again.
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), multiprocessing.get_context("fork")) as pool:
         results = tqdm(
             pool.map(work, files, chunksize=per_task),
             "Reading labels",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from ...errors import DaodError, some_of
 from ..dataset import DatasetBuilder, Problem
@@ -12,8 +11,6 @@ from .locate import ImageFolder
 from .named_images import loose_match_problems
 from .parallel import parse_all
 from .spelling import on_disk, swapped
-
-Labels = TypeVar("Labels")
 
 _PROBES = 50  # label files tried on each candidate folder
 
@@ -49,7 +46,7 @@ def _has_name_of(label_file: str, image: str) -> bool:
     return name_of(label_file).rpartition(".")[0] in (name_of(image), name_of(image).rpartition(".")[0])
 
 
-def paired(
+def paired[Labels](
     builder: DatasetBuilder,
     files: Sequence[str],
     images: ImageFolder,
