@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import gc
 import logging
 import subprocess
 from types import SimpleNamespace
@@ -25,6 +26,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny
+gc.freeze()  # or each collection would walk through all of PyTorch
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

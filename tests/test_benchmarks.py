@@ -167,9 +167,12 @@ def test_parallel_parsing_keeps_the_order():
 SMALL = {
     "MODEL.WEIGHTS": "",
     "MODEL.DEVICE": "cpu",
-    "MODEL.RESNETS.NORM": "GN",
-    "MODEL.RESNETS.DEPTH": 18,
-    "MODEL.RESNETS.RES2_OUT_CHANNELS": 64,
+    "MODEL.PIXEL_STD": [255.0] * 3,  # random weights under frozen norms need small inputs
+    "MODEL.RESNETS.RES2_OUT_CHANNELS": 8,
+    "MODEL.RESNETS.STEM_OUT_CHANNELS": 8,
+    "MODEL.RESNETS.WIDTH_PER_GROUP": 2,
+    "MODEL.DETR.ENCODER_LAYERS": 1,
+    "MODEL.DETR.DECODER_LAYERS": 2,
     "MODEL.FPN.OUT_CHANNELS": 16,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 32,
     "MODEL.DETR.WIDTH": 64,

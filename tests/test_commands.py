@@ -156,6 +156,7 @@ def test_quick_configs_step_on_real_photographs(config, tmp_path):
     settings = {"MODEL.WEIGHTS": "", "MODEL.RESNETS.NORM": "GN", "SOLVER.MAX_ITER": 4, "OUTPUT_DIR": tmp_path}
     settings |= {"TEACHER.SCORE_IMAGES": 2, "TEACHER.LABELLED_IMAGES": 2, "TEST.REPORT": False}
     settings |= {"MODEL.DINO.WIDTH": 64, "MODEL.DINO.DEPTH": 2, "INPUT.VIEWS.SIZE": 112}
+    settings |= {"INPUT.MIN_SIZE_TRAIN": 128, "INPUT.MIN_SIZE_TEST": 128}
     main(["train", *arguments(data | settings, f"quick/{config}")])
     assert "Classes: person, car" in (tmp_path / "log.txt").read_text()
     assert (tmp_path / "model_final.pth").exists()

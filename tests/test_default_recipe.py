@@ -46,6 +46,7 @@ def test_adapting_beats_the_source_alone_at_equal_steps(tmp_path, tiny_dinov2):
         "MODEL.DENSE.FINE_WIDTH": 32,
         "INPUT.MIN_SIZE_TEST": 98,
         "INPUT.VIEWS.SIZE": 70,
+        "INPUT.VIEWS.TARGET_SCALES": (0.8, 1.2),  # shrinking would average the noise away, which is the shift
         "SOLVER.MAX_ITER": 250,
         "TEACHER.SCORE_IMAGES": 0,
         "TEST.REPORT": False,

@@ -119,8 +119,7 @@ def test_each_view_is_encoded_once_and_a_run_resumes_exactly(run_config, method,
 
 @pytest.mark.parametrize("method", ["soccer", "mrt"])
 def test_the_detector_exports(run_config, method, tmp_path):
-    cfg = run_config(
-        {"DATASETS.TEST": (), "MODEL.DINO.DEPTH": 1, "SOLVER.BASE_LR": 0.02}, base=on_dinov2(method)
-    )
+    shallow = {"MODEL.DINO.DEPTH": 1, "MODEL.DETR.ENCODER_LAYERS": 1, "MODEL.DETR.DECODER_LAYERS": 2}
+    cfg = run_config(shallow | {"DATASETS.TEST": (), "SOLVER.BASE_LR": 0.02}, base=on_dinov2(method))
     finished(cfg)
     assert daod.export(Path(cfg.OUTPUT_DIR, "model_final.pth"), tmp_path / "model.onnx").agreement >= 0.9
