@@ -35,6 +35,7 @@ from ..modeling import Detector
 from ..structures import Batch
 from . import hooks, monitoring
 from .acceleration import pays_to_compile, step_replays
+from .heap import keeping_freed_memory
 from .interruption import StopRequest, handling_stop_signals
 from .labeller import Labeller, LabellerScores
 from .optimizer import build_optimizer
@@ -179,6 +180,7 @@ class Trainer(TrainerBase):
         with (
             locked(self.cfg.OUTPUT_DIR),
             on_device(self.device),
+            keeping_freed_memory(self.device),
             monitoring.RecentEvents(self.start_iter) as self.storage,
         ):
             self.before_train()
