@@ -3,8 +3,8 @@ SEED ?= 1
 ENV := .conda
 SOLVER := $(ENV)/.solver
 PIP_INSTALL := $(ENV)/bin/python -m pip install --quiet --root-user-action=ignore
-# conda-forge's ijson lacks its fast C parser. OpenVINO is for the tests, which go without its telemetry.
-FROM_PYPI := ijson openvino
+# conda-forge's av lags, and its ijson lacks the C parser. OpenVINO is for the tests, which go without its telemetry.
+FROM_PYPI := av ijson openvino
 CHECKERS := 'mypy==2.5.*' 'ruff==0.17.*'
 # Packages in ~/.local must not shadow the environment's.
 export PYTHONNOUSERSITE := 1

@@ -7,7 +7,6 @@ dependencies:
   - detectron2 0.6.*
   - pytorch >=2.10
   - torchvision
-  - av >=14.1
   - filelock >=3.30
   - huggingface_hub
   - jinja2

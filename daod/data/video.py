@@ -94,7 +94,7 @@ def _opened(path: Path) -> Iterator["_Decoder"]:
     options = {"protocol_whitelist": "none"}
     with (
         path.open("rb") as file,
-        av.open(file, "r", container_options=options, metadata_errors="replace") as container,
+        av.open(file, "r", container_options=options) as container,
     ):
         stream = container.streams.best("video")
         if stream is None or stream.codec_context is None:
@@ -113,6 +113,7 @@ class _Decoder:
         self.pixel_aspect = aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else 1
         self.packet_count = 0
         self.end_time = 0.0  # of any track: the sound may outlast the picture
+        self.sound_lead = 0.0  # an encoder's samples before time 0, which Matroska counts in its length
         self.is_damaged = False
 
     def frames(self) -> Iterator[av.VideoFrame]:
@@ -151,6 +152,8 @@ class _Decoder:
         start = packet.dts if packet.pts is None else packet.pts
         if start is not None:
             self.end_time = max(self.end_time, float((start + (packet.duration or 0)) * packet.time_base))
+            if packet.stream.type == "audio" and self.container.format.name.startswith("matroska"):
+                self.sound_lead = max(self.sound_lead, float(-start * packet.time_base))
 
     def stated_length(self) -> float:
         """In seconds; 0 if unknown."""
@@ -162,7 +165,7 @@ class _Decoder:
         """Why frames are missing, once all have been read."""
         states_length = self.container.format.name.split(",")[0] in _FORMATS_WITH_LENGTH
         has_all_packets = 0 < self.stream.frames <= self.packet_count
-        missing_frames = (self.stated_length() - self.end_time) * self.rate
+        missing_frames = (self.stated_length() - self.sound_lead - self.end_time) * self.rate
         if states_length and not has_all_packets and missing_frames > _LENGTH_TOLERANCE:
             return f"cut short, after {self.end_time:.1f} of {self.stated_length():.1f} seconds"
         return "damaged" if self.is_damaged else None
