@@ -66,6 +66,7 @@ def is_the_source(test: Dataset, source: Sequence[Dataset]) -> bool:
 
 def _spans_splits(dataset: Dataset) -> bool:
     """Whether it is a whole export, which the user may take for its splits."""
-    root = len(os.path.commonpath(dataset.files)) if dataset.files else 0
+    shared = os.path.commonprefix(dataset.files)  # noqa: RUF071 (commonpath would normalise the paths)
+    root = shared.rfind("/") + 1  # "train" and "test" share a letter
     folders = {folder for file in dataset.files for folder in file[root:].casefold().split("/")[:-1]}
     return "train" in folders and bool(folders & {"val", "valid", "test"})
